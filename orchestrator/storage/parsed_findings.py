@@ -1,9 +1,10 @@
 """Reads the findings that a runner uploaded. A runner is not trusted to have written them well."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+import msgspec
 
 from orchestrator.errors import BadInput
 from orchestrator.queue.records import Scan
@@ -12,7 +13,7 @@ from scanners.findings import Coverage, Finding
 from scanners.protocol import FINDINGS_FORMAT, MAX_FINDINGS_LINE
 
 
-class _Version(BaseModel):
+class _Version(msgspec.Struct):
     format: int
 
 
@@ -20,7 +21,7 @@ class _Header(_Version):
     coverage: Coverage
 
 
-_FINDING = TypeAdapter(Finding)
+_FINDING = msgspec.json.Decoder(Finding, strict=False)  # over twice as fast as pydantic
 _ESCAPED_NUL = re.compile(rb"(\\\\)|\\u0000")
 
 
@@ -28,53 +29,62 @@ async def read_findings(
     reports: ReportStore, scan: Scan
 ) -> tuple[Coverage, AsyncIterator[Finding]]:
     """What the runner parsed. Both steps raise BadInput for a file that it did not write well."""
-    lines = _lines(reports, scan)
-    coverage = Coverage()
+    batches = _lines(reports, scan)
+    coverage, first = Coverage(), list[bytes]()
     if "findings" in scan.artifacts:
-        coverage = _coverage(scan, await anext(lines, b""))
+        header, *first = await anext(batches, [b""])
+        coverage = _coverage(scan, header)
 
     async def findings() -> AsyncIterator[Finding]:
-        async for line in lines:
-            try:
-                finding = _FINDING.validate_json(line)
-            except ValidationError as error:
-                raise _damaged(scan, error) from None
-            finding.tool = scan.tool
-            if finding.line is not None and not 0 <= finding.line < 2**31:
-                finding.line = None
-            yield finding
+        lines: list[bytes] | None = first
+        while lines is not None:
+            with _refusing_damage(scan):
+                found = list(map(_FINDING.decode, lines))
+            for finding in found:
+                finding.tool = scan.tool
+                if finding.line is not None and not 0 <= finding.line < 2**31:
+                    finding.line = None
+                yield finding
+            lines = await anext(batches, None)
 
     return coverage, findings()
 
 
 def _coverage(scan: Scan, header: bytes) -> Coverage:
-    try:
-        if (version := _Version.model_validate_json(header).format) == FINDINGS_FORMAT:
-            return _Header.model_validate_json(header).coverage
-    except ValidationError as error:
-        raise _damaged(scan, error) from None
+    with _refusing_damage(scan):
+        if (version := msgspec.json.decode(header, type=_Version).format) == FINDINGS_FORMAT:
+            return msgspec.json.decode(header, type=_Header, strict=False).coverage
     raise BadInput(
         f"the findings of scan {scan.id} have format {version}, "
         f"and this scanfleet knows only {FINDINGS_FORMAT}: upgrade scanfleet"
     )
 
 
-async def _lines(reports: ReportStore, scan: Scan) -> AsyncIterator[bytes]:
+async def _lines(reports: ReportStore, scan: Scan) -> AsyncIterator[list[bytes]]:
+    """At least one at a time."""
     if "findings" not in scan.artifacts:
         return
     rest = b""
     async for chunk in reports.read_expected(artifact_key(scan, "findings")):
-        *whole, rest = (rest + chunk).split(b"\n")
+        text = rest + chunk
+        *whole, rest = text.split(b"\n")
         if len(rest) > MAX_FINDINGS_LINE:
-            raise BadInput(f"the findings of scan {scan.id} are damaged: a line is too long")
-        for line in whole:
-            # PostgreSQL refuses NUL in text.
-            yield _ESCAPED_NUL.sub(rb"\1", line) if rb"\u0000" in line else line
+            raise _damaged(scan, "a line is too long")
+        if b"\\" in text and rb"\u0000" in text:  # PostgreSQL refuses NUL in text
+            whole = [_ESCAPED_NUL.sub(rb"\1", line) for line in whole]
+        if whole:
+            yield whole
     if rest:
-        raise BadInput(f"the findings of scan {scan.id} are damaged: the last line is cut off")
+        raise _damaged(scan, "the last line is cut off")
 
 
-def _damaged(scan: Scan, error: ValidationError) -> BadInput:
-    first = error.errors()[0]
-    place = ".".join(map(str, first["loc"]))[:80] or "a line"
-    return BadInput(f"the findings of scan {scan.id} are damaged: {place}: {first['msg']}")
+@contextmanager
+def _refusing_damage(scan: Scan) -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise _damaged(scan, str(error)[:200]) from None
+
+
+def _damaged(scan: Scan, cause: str) -> BadInput:
+    return BadInput(f"the findings of scan {scan.id} are damaged: {cause}")

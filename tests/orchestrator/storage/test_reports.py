@@ -138,6 +138,7 @@ DAMAGED = {
     "cut": HEADER + json.dumps(RECORD),
     "severity": HEADER + json.dumps(RECORD | {"severity": "dire"}) + "\n",
     "surrogate": HEADER + json.dumps(RECORD | {"title": "\ud800"}) + "\n",
+    "deep": HEADER + json.dumps(RECORD)[:-1] + ', "more": ' + "[" * 200_000 + "\n",
     "endless line": HEADER + "x" * (MAX_FINDINGS_LINE + 1),
 }
 
