@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from orchestrator.findings import identity, ledger, lifecycle, tables
 from orchestrator.findings.exceptions import Rules
 from orchestrator.findings.lifecycle import SEPARATOR, Cell, Proof, Step
-from orchestrator.findings.observation import MAX_FINDINGS, Observation
+from orchestrator.findings.observation import MAX_FINDINGS, CheckText, Observation
 from orchestrator.findings.policy import Policy, regions_of
 from orchestrator.findings.store import TenantStore, chunks, day_of
 from orchestrator.queue.records import Result
@@ -54,8 +54,9 @@ def record(own: TenantStore, policy: Policy | None, arrivals: Sequence[Arrival])
     arrivals = _unrecorded(own, arrivals, marks["erased_at"] or 0)
     if not arrivals:
         return
-    batch = _Batch(own, policy, {arrival.result.scan.account for arrival in arrivals})
+    batch = _Batch(own, policy, arrivals)
     rows = [batch.add(arrival) for arrival in sorted(arrivals, key=lambda each: each.started_at)]
+    batch.ledger.close(batch.texts)
     own.insert(tables.results, tuple(rows[0]), [tuple(row.values()) for row in rows])
     own.put(tables.cells, [_cell_row(cell) for cell in batch.touched.values()])
     own.put(tables.usage, _usage(arrivals), add=True)
@@ -89,15 +90,18 @@ def _unrecorded(own: TenantStore, arrivals: Sequence[Arrival], erased_at: float)
 
 
 class _Batch:
-    def __init__(self, own: TenantStore, policy: Policy | None, accounts: set[str]) -> None:
+    def __init__(
+        self, own: TenantStore, policy: Policy | None, arrivals: Sequence[Arrival]
+    ) -> None:
         self._own = own
         self._policy = policy
         self._rules: Rules | None = None
-        self._kept: set[int] = set()
+        self.ledger = ledger.Ledger(own)
         self._today = day_of(time.time())
         self.touched: dict[tuple[str, str, str], Cell] = {}
         self.strayed = False  # a result came for a cell that has left the matrix
         self._cells: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
+        accounts = {arrival.result.scan.account for arrival in arrivals}
         cells, totals = tables.cells.c, tables.totals.c
         query = own.select(tables.cells, *(cells[name] for name in _CELL_COLUMNS))
         for row in own.among(query, cells.account, accounts):
@@ -106,11 +110,14 @@ class _Batch:
         held = list(own.among(query.where(totals.number > 0).distinct(), totals.account, accounts))
         self._with_findings = {(account, tool) for account, tool, _ in held}
         self._unresolved = {(account, tool) for account, tool, state in held if state != "resolved"}
+        self.texts: dict[int, CheckText] = {}
+        self._tallies: dict[Observation | None, int] = {}
+        self._keep_texts([each.seen for each in arrivals if each.seen and each.seen.texts])
 
     def add(self, arrival: Arrival) -> dict[str, Any]:
         scan, seen = arrival.result.scan, arrival.seen
         pair, regions = (scan.account, scan.tool), regions_of(scan)
-        tally = self._keep_texts(seen) if seen and seen.texts else None
+        tally = self._tallies.get(seen)
         if seen and (seen.failing or pair in self._unresolved):
             self._compare(arrival, seen, regions)
             self._with_findings.add(pair)
@@ -156,7 +163,7 @@ class _Batch:
             conditions.append(~own_region)
         known = ledger.tracked(own, *conditions) if pair in self._with_findings else []
         steps = lifecycle.compare(proof, seen, known)
-        ledger.commit(own, self._judged(steps), arrival.started_at, scan.run, seen.texts)
+        self.ledger.enter(self._judged(steps), arrival.started_at, scan.run)
 
     def _judged(self, steps: Iterator[Step]) -> Iterator[Step]:
         if self._rules is None and self._policy:
@@ -166,32 +173,32 @@ class _Batch:
             return steps
         return ((before, rules.judged(after)) for before, after in steps)
 
-    def _keep_texts(self, seen: Observation) -> int:
-        """Stores what is new of the checks' texts, and gives the digest of the scan's tally."""
+    def _keep_texts(self, observations: list[Observation]) -> None:
+        """Stores what is new of the checks' texts, and of the scans' tallies."""
+        documents = {}
+        for seen in observations:
+            self.texts |= seen.texts
+            document = json.dumps(sorted([text, *counts] for text, counts in seen.tally.items()))
+            self._tallies[seen] = digest = identity.number(document)
+            documents[digest] = document
         new = [
-            {"digest": digest, "used_on": self._today} | seen.texts[digest].row()
-            for digest in self._missing(tables.texts, set(seen.texts))
+            {"digest": digest, "used_on": self._today} | self.texts[digest].row()
+            for digest in self._missing(tables.texts, set(self.texts))
         ]
         if new:
             self._own.insert(tables.texts, tuple(new[0]), [tuple(row.values()) for row in new])
-        document = json.dumps(sorted([text, *counts] for text, counts in seen.tally.items()))
-        digest = identity.number(document)
-        if self._missing(tables.tallies, {digest}):
-            self._own.insert(
-                tables.tallies, ("digest", "document", "used_on"), [(digest, document, self._today)]
-            )
-        return digest
+        missing = self._missing(tables.tallies, set(documents))
+        tallies = [(digest, documents[digest], self._today) for digest in missing]
+        self._own.insert(tables.tallies, ("digest", "document", "used_on"), tallies)
 
     def _missing(self, table: sa.Table, digests: set[int]) -> set[int]:
         """Those that are there are marked as in use, at most once a month."""
-        missing = digests - self._kept
-        self._kept |= missing
         query = self._own.select(table, table.c.digest, table.c.used_on)
-        found = list(self._own.among(query, table.c.digest, missing))
+        found = list(self._own.among(query, table.c.digest, digests))
         aging = [row.digest for row in found if row.used_on <= self._today - tables.MARKED_EVERY]
         for chunk in chunks(aging, 2000):
             self._own.update(table, table.c.digest.in_(chunk), used_on=self._today)
-        return missing - {row.digest for row in found}
+        return digests - {row.digest for row in found}
 
 
 def _advance(cell: Cell, arrival: Arrival, tally: int | None) -> None:

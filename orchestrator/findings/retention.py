@@ -82,9 +82,9 @@ def _prune_some(own: TenantStore, policy: Policy | None, cutoff: float) -> bool:
         for name in ids:
             wording.forget(name)
         wording.write()
-        gone: Counter[tuple[str, str, str, int]] = Counter()
+        gone: ledger.Totals = Counter()
         gone.subtract((row.account, row.tool, row.state, row.severity) for row in ended)
-        ledger.count(own, gone, cutoff)
+        ledger.count(own, gone, day_of(cutoff))
 
     # A result whose reports are still there waits for the rest of its run.
     old = (results.finished_at < cutoff, results.artifacts.is_(None))

@@ -3,12 +3,13 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain, islice
-from typing import Any, TypeVar
+from itertools import islice
+from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
 
 from orchestrator.findings import tables
+from orchestrator.findings.bulk import Inserter, Rows
 from orchestrator.storage.database import Database
 
 T = TypeVar("T")
@@ -19,28 +20,27 @@ Select = sa.Select[*tuple[Any, ...]]
 DAY = 86400
 _LOCK_SPACE = int.from_bytes(b"find") >> 1
 _IN_LIST = 2000
-_ROWS_AT_ONCE = 200
-_POSTGRES_TYPES: dict[type, str] = {
-    sa.Text: "text",
-    sa.BigInteger: "int8",
-    sa.Integer: "int4",
-    sa.SmallInteger: "int2",
-    sa.Double: "float8",
-    sa.Boolean: "bool",
-}
 
 
 class TenantStore:
     def __init__(self, sql: sa.Connection, tenant: str) -> None:
-        self._sql = sql
+        self._connection = sql
+        self._inserter = Inserter(sql, tenant)
         self.tenant = tenant
         self.is_sqlite = sql.dialect.name == "sqlite"
 
-    def lock(self) -> None:
+    @property
+    def _sql(self) -> sa.Connection:
+        self._inserter.close()
+        return self._connection
+
+    def write(self, work: Callable[[Self], T]) -> T:
         """One writer per tenant, until the transaction ends. SQLite has only one anyway."""
         if not self.is_sqlite:
             key = zlib.crc32(self.tenant.encode()) >> 1
             self._sql.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK_SPACE, key)))
+        with self._inserter:
+            return work(self)
 
     def select(self, table: sa.Table, *columns: Any) -> Select:
         return sa.select(*columns or table.c).where(table.c.tenant == self.tenant)
@@ -60,23 +60,9 @@ class TenantStore:
         for chunk in chunks(values, _IN_LIST):
             yield from self.rows(query, among=chunk)
 
-    def insert(
-        self, table: sa.Table, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]
-    ) -> None:
-        if not rows:
-            return
-        target = f"{table.name} (tenant, {', '.join(columns)})"
-        if not self.is_sqlite:
-            types = [_POSTGRES_TYPES[type(table.c[name].type)] for name in ("tenant", *columns)]
-            self._copy(target, types, rows)
-            return
-        # Many rows to a statement: the driver gives up the interpreter's lock for each statement.
-        # OR FAIL spares a journal of each statement's pages; a failure ends the transaction anyway.
-        marks = f"(?1{', ?' * len(columns)})"
-        for chunk in chunks(rows, _ROWS_AT_ONCE):
-            values = (self.tenant, *chain.from_iterable(chunk))
-            statement = f"INSERT OR FAIL INTO {target} VALUES {', '.join([marks] * len(chunk))}"
-            self._sql.exec_driver_sql(statement, values)
+    def insert(self, table: sa.Table, columns: Sequence[str], rows: Rows) -> None:
+        if rows:
+            self._inserter.insert(table, columns, rows)
 
     def put(self, table: sa.Table, rows: Sequence[Mapping[str, Any]], *, add: bool = False) -> None:
         """Insert rows. Where one exists, replace the given columns or, with `add`, add to them."""
@@ -88,9 +74,7 @@ class TenantStore:
         statement = table.update().where(table.c.tenant == self.tenant, *conditions)
         return self._sql.execute(statement.values(values)).rowcount
 
-    def update_each(
-        self, table: sa.Table, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]
-    ) -> None:
+    def update_each(self, table: sa.Table, columns: Sequence[str], rows: Rows) -> None:
         """Each row is the values of `columns`, then an id."""
         if rows:
             mark = "?" if self.is_sqlite else "%s"
@@ -117,31 +101,13 @@ class TenantStore:
     def mark(self, **values: Any) -> None:
         self.put(tables.marks, [values])
 
-    def _copy(self, target: str, types: list[str], rows: Sequence[tuple[Any, ...]]) -> None:
-        import psycopg
-
-        driver: Any = self._sql.connection.driver_connection
-        statement, tenant = f"COPY {target} FROM STDIN (FORMAT BINARY)", (self.tenant,)
-        try:
-            with driver.cursor() as cursor, cursor.copy(statement) as copy:
-                copy.set_types(types)
-                for row in rows:
-                    copy.write_row(tenant + row)
-        except psycopg.Error as error:
-            raise sa.exc.DBAPIError.instance("COPY", None, error, psycopg.Error) from error
-
 
 async def read(database: Database, tenant: str, work: Callable[[TenantStore], T]) -> T:
     return await database.read(lambda sql: work(TenantStore(sql, tenant)))
 
 
 async def write(database: Database, tenant: str, work: Callable[[TenantStore], T]) -> T:
-    def locked(sql: sa.Connection) -> T:
-        store = TenantStore(sql, tenant)
-        store.lock()
-        return work(store)
-
-    return await database.write(locked)
+    return await database.write(lambda sql: TenantStore(sql, tenant).write(work))
 
 
 async def read_each(

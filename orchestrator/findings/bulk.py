@@ -1,0 +1,78 @@
+"""Inserts many rows, in the way that is fastest on each database."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any
+
+import sqlalchemy as sa
+
+Rows = Sequence[tuple[Any, ...]]
+
+_ROWS_AT_ONCE = 1024  # times a table's columns, within SQLite's 32,766 parameters
+_POSTGRES_TYPES: dict[type, str] = {
+    sa.Text: "text",
+    sa.BigInteger: "int8",
+    sa.Integer: "int4",
+    sa.SmallInteger: "int2",
+    sa.Double: "float8",
+    sa.Boolean: "bool",
+}
+
+
+class Inserter(ExitStack):
+    """Rows are in their table only after `close`, which must precede any other statement.
+
+    Until then PostgreSQL's COPY stays open, so the server stores rows while the next are made.
+    """
+
+    def __init__(self, sql: sa.Connection, tenant: str) -> None:
+        super().__init__()
+        self._sql = sql
+        self._tenant = (tenant,)
+        self._copies: dict[str, Any] = {}  # the open one, by its target
+
+    def insert(self, table: sa.Table, columns: Sequence[str], rows: Rows) -> None:
+        target = f"{table.name} (tenant, {', '.join(columns)})"
+        if self._sql.dialect.name == "sqlite":
+            self._insert_values(target, rows)
+            return
+        if target not in self._copies:
+            self.close()
+            types = [_POSTGRES_TYPES[type(table.c[name].type)] for name in ("tenant", *columns)]
+            self._copies[target] = self.enter_context(self._copying(target, types))
+            self.callback(self._copies.clear)
+        write, tenant = self._copies[target].write_row, self._tenant
+        with _as_sqlalchemy_errors():
+            for row in rows:
+                write(tenant + row)
+
+    def _insert_values(self, target: str, rows: Rows) -> None:
+        # Many rows to a statement: the driver gives up the interpreter's lock for each statement.
+        # OR FAIL spares a journal of each statement's pages; a failure ends the transaction anyway.
+        marks, done = f"(?1{', ?' * len(rows[0])})", 0
+        while left := len(rows) - done:
+            # A power of two, so that few statements are compiled and kept.
+            size = min(_ROWS_AT_ONCE, 1 << left.bit_length() - 1)
+            statement = f"INSERT OR FAIL INTO {target} VALUES {', '.join([marks] * size)}"
+            values = chain.from_iterable(rows[done : done + size])
+            self._sql.exec_driver_sql(statement, (*self._tenant, *values))
+            done += size
+
+    @contextmanager
+    def _copying(self, target: str, types: list[str]) -> Iterator[Any]:
+        driver: Any = self._sql.connection.driver_connection
+        statement = f"COPY {target} FROM STDIN (FORMAT BINARY)"
+        with _as_sqlalchemy_errors(), driver.cursor() as cursor, cursor.copy(statement) as copy:
+            copy.set_types(types)
+            yield copy
+
+
+@contextmanager
+def _as_sqlalchemy_errors() -> Iterator[None]:
+    import psycopg
+
+    try:
+        yield
+    except psycopg.Error as error:
+        raise sa.exc.DBAPIError.instance("COPY", None, error, psycopg.Error) from error
