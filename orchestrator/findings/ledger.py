@@ -59,7 +59,7 @@ class Ledger:
     def enter(self, steps: Iterable[Step], at: float, run: str | None = None) -> None:
         store, history, totals = self._store, self._history, self._totals[day_of(at)]
         for chunk in chunks(steps, _CHUNK):
-            chunk.sort(key=lambda step: step[1].id)
+            chunk.sort(key=lambda step: (step[1].severity, step[1].id))  # as pages read them
             changed = [_changing(new) for old, new in chunk if old]
             store.update_each(tables.findings, _CHANGING, changed)
             store.insert(tables.findings, COLUMNS, [_whole(new) for old, new in chunk if not old])

@@ -280,9 +280,10 @@ def _mentions(own: TenantStore, word: str) -> Condition:
     pattern = "%" + re.sub(r"[/%_]", r"/\g<0>", word) + "%"
 
     def holds(column: sa.Column[Any]) -> Condition:
-        # SQLite's LIKE ignores case by itself, and twice as fast as with lower().
-        like = column.like if own.is_sqlite else column.ilike
-        return like(pattern, escape="/")
+        # Each database's quickest way to ignore the case of A to Z.
+        if own.is_sqlite:
+            return column.like(pattern, escape="/")
+        return sa.func.strpos(sa.func.lower(column), word.encode().lower().decode()) > 0
 
     checks = own.select(tables.texts, texts.digest).where(
         holds(texts.title) | holds(texts.check_id)

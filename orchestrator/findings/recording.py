@@ -193,9 +193,14 @@ class _Batch:
 
     def _missing(self, table: sa.Table, digests: set[int]) -> set[int]:
         """Those that are there are marked as in use, at most once a month."""
+        aged_on = self._today - tables.MARKED_EVERY
+        # Mostly all are there, and a count is far quicker to fetch than a row for each.
+        fresh = self._own.select(table, sa.func.count()).where(table.c.used_on > aged_on)
+        if sum(row[0] for row in self._own.among(fresh, table.c.digest, digests)) == len(digests):
+            return set()
         query = self._own.select(table, table.c.digest, table.c.used_on)
         found = list(self._own.among(query, table.c.digest, digests))
-        aging = [row.digest for row in found if row.used_on <= self._today - tables.MARKED_EVERY]
+        aging = [row.digest for row in found if row.used_on <= aged_on]
         for chunk in chunks(aging, 2000):
             self._own.update(table, table.c.digest.in_(chunk), used_on=self._today)
         return digests - {row.digest for row in found}
