@@ -8,7 +8,6 @@ asked every 50 ms. A scale changes nothing.
 """
 
 import asyncio
-import resource
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,9 +17,11 @@ from typing import Any
 import aiohttp
 from redis.asyncio import Redis
 
-from benchmarks.limits import MOST_BYTES, peak_megabytes
+from benchmarks.limits import cap_memory, peak_megabytes
 from benchmarks.measures import Measure
 from benchmarks.support import queue_load as load
+from orchestrator.installation import open_installation
+from orchestrator.settings import Settings
 from tests.support.clouds.registry import TokenRegistry
 from tests.support.fleets import PROBE, account
 from tests.support.service import Service
@@ -35,24 +36,25 @@ def measure(scale: float) -> Iterator[Measure]:
     with (
         tempfile.TemporaryDirectory() as folder,
         TokenRegistry(None) as registry,
-        load.redis_url("--slowlog-max-len", "100000") as redis,
+        load.redis_url() as redis,
     ):
         registry.is_private, registry.page_size = False, 1000
         tags = [f"v{number:05}" for number in range(ACCOUNTS + 1)]
         registry.tags = {"at": tags[:-1], "past": tags}
+        asyncio.run(_slow_scripts(redis))
         flags = ("--only", "api", "--only", "scheduler", "--redis", redis)
         with Service(Path(folder), *flags, fleet=_fleet(registry.url)) as service:
-            resource.prlimit(service.process.pid, resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+            cap_memory(service.process.pid)
             yield from _discoveries(service)
-            yield from asyncio.run(_runs(service))
+            yield from asyncio.run(_runs(service, redis))
             yield Measure("the service's peak memory", peak_megabytes(service), "MB")
-        longest, command = asyncio.run(_longest_script(redis))
+        longest, command = max(asyncio.run(_slow_scripts(redis)))
         yield Measure("longest script", longest, "ms", note=f"the command was {command}")
 
 
-async def _longest_script(url: str) -> tuple[float, str]:
+async def _slow_scripts(url: str) -> list[tuple[float, str]]:
     async with Redis.from_url(url, decode_responses=True) as redis:
-        return max(await load.slow_log(redis, 10_000))
+        return await load.slow_log(redis, 10_000)
 
 
 def _fleet(registry: str) -> dict[str, Any]:
@@ -75,7 +77,7 @@ def _discoveries(service: Service) -> Iterator[Measure]:
     yield Measure("discoveries refused past it", refusals, "", 1, 1)
 
 
-async def _runs(service: Service) -> list[Measure]:
+async def _runs(service: Service, redis: str) -> list[Measure]:
     operator = {"Authorization": f"Bearer {service.token}"}
     timeout = aiohttp.ClientTimeout(LONGEST)
     stalls: list[float] = []
@@ -101,12 +103,15 @@ async def _runs(service: Service) -> list[Measure]:
         accepted, run, queued_in = await ask(tools=TOOLS)
         no_room, _, _ = await ask(tools=["last"])
         health.cancel()
+    settings = Settings(state_dir=Path(service.folder, ".scanfleet"), redis=redis)
+    async with open_installation(settings) as inst:
+        stored = (await inst.queue.run(run["id"])).size
     statuses = (too_large, accepted, no_room)
     wrong = sum(got != right for got, right in zip(statuses, (422, 202, 429), strict=True))
     return [
         Measure("wrong answers", wrong, "", at_most=0, note=", ".join(map(str, statuses))),
         Measure("a run past the limit: refused in", refused_in, "s", at_most=5),
-        Measure("a run at the limit: scans", sum(run["counts"].values()), "scans", SCANS, SCANS),
+        Measure("a run at the limit: scans stored", stored, "scans", SCANS, SCANS),
         Measure("a run at the limit: queued in", queued_in, "s"),
         Measure("slowest /healthz meanwhile", max(stalls), "s", note=f"of {len(stalls):,} answers"),
     ]

@@ -51,8 +51,12 @@ def measure(scale: float) -> Iterator[Measure]:
     yield Measure("the service's peak memory", memory, "MB")
 
 
-def _cap(process: int) -> None:
+def cap_memory(process: int) -> None:
     resource.prlimit(process, resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+
+
+def _cap(process: int) -> None:
+    cap_memory(process)
     resource.prlimit(process, resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
 
 

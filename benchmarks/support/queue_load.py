@@ -24,8 +24,8 @@ MATRIX = [
 
 
 @contextmanager
-def redis_url(*settings: str) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as folder, RedisServer(folder, *settings) as server:
+def redis_url() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as server:
         yield server.url
 
 
