@@ -13,12 +13,12 @@ from importlib import import_module
 import click
 import psutil
 
-from benchmarks.measures import FOLDER, NAMES, RESULTS, Measure, figure, read_result
+from benchmarks.measures import FOLDER, NAMES, RESULTS, figure, read_result
+from benchmarks.support.host import watched
 from orchestrator.cli.output import console, table
 from tests.support.offline import stay_offline
 
 TIME_LIMIT = 30 * 60  # seconds, for one benchmark
-NOTABLE_STEAL = 5  # percent
 
 
 @click.command()
@@ -54,14 +54,10 @@ def run_apart(name: str, scale: float) -> bool:
 
 def record(name: str, scale: float) -> None:
     started = time.monotonic()
-    psutil.cpu_times_percent()
     measures = []
-    for measure in import_module(f"benchmarks.{name}").measure(scale):
+    for measure in watched(import_module(f"benchmarks.{name}").measure(scale)):
         print(f"{name}: {measure.name}: {figure(measure.value)} {measure.unit}", file=sys.stderr)
         measures.append(asdict(measure))
-    if (stolen := getattr(psutil.cpu_times_percent(), "steal", 0)) >= NOTABLE_STEAL:
-        note = "by other guests of the host, so times here are too long"
-        measures.append(asdict(Measure("processor time stolen", stolen, "%", note=note)))
     result = {
         "benchmark": name,
         "scale": scale,
