@@ -104,7 +104,8 @@ class _Batch:
         accounts = {arrival.result.scan.account for arrival in arrivals}
         cells, totals = tables.cells.c, tables.totals.c
         query = own.select(tables.cells, *(cells[name] for name in _CELL_COLUMNS))
-        for row in own.among(query, cells.account, accounts):
+        tools = {arrival.result.scan.tool for arrival in arrivals}
+        for row in own.among(query.where(cells.tool.in_(tools)), cells.account, accounts):
             self._cells[row.account, row.tool][row.region] = Cell(*row)
         query = own.select(tables.totals, totals.account, totals.tool, totals.state)
         held = list(own.among(query.where(totals.number > 0).distinct(), totals.account, accounts))
