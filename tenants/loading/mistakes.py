@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 KeyPath = tuple[str | int, ...]
 
@@ -9,8 +10,7 @@ MOST_MISTAKES = 200
 _MOST_REPEATS = 2000
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(NamedTuple):
     file: Path | None  # None for a document that came over HTTP
     line: int | None = None
 

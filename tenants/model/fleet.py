@@ -39,6 +39,9 @@ class Tenant(Section):
     notifications: tuple[Notification, ...] = ()
 
 
+_PLAIN_CLUSTER = Cluster()
+
+
 class Fleet(Section):
     """A fleet with its includes merged and its defaults applied."""
 
@@ -57,8 +60,8 @@ class Fleet(Section):
 
     def all_clusters(self) -> dict[str, Cluster]:
         """The named clusters and "default", whose limits are the top-level ones."""
-        default = self.clusters.get(DEFAULT_CLUSTER, Cluster())
-        if self.limits != Limits():
+        default = self.clusters.get(DEFAULT_CLUSTER, _PLAIN_CLUSTER)
+        if self.limits != _PLAIN_CLUSTER.limits:
             default = default.model_copy(update={"limits": self.limits})
         return {**self.clusters, DEFAULT_CLUSTER: default}
 

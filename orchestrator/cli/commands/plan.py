@@ -1,6 +1,5 @@
 """`scanfleet plan`."""
 
-import asyncio
 import time
 from dataclasses import asdict
 from typing import Any
@@ -45,6 +44,8 @@ def plan(
             raise BadInput(unknown("tenant", only, fleet.tenants))
         fleet = fleet.model_copy(update={"tenants": {only: fleet.tenants[only]}})
     if discover:
+        import asyncio
+
         from orchestrator.discovery.refresh import discover_fleet
 
         fleet = asyncio.run(discover_fleet(fleet, warnings.append))
@@ -90,6 +91,8 @@ def _estimate(fleet: Fleet, settings: Settings, warnings: list[str]) -> dict[str
     scheduled = any(tenant.schedules for tenant in fleet.tenants.values())
     if not scheduled or not (settings.database or embedded.exists()):
         return {}
+    import asyncio
+
     from orchestrator.scheduling.durations import recorded_durations
 
     now = time.time()
