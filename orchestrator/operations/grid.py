@@ -14,7 +14,7 @@ from orchestrator.operations.runs import find_run
 from orchestrator.queue.records import ScanState
 
 MOST_SCANS = 60_000  # of one run; those after them are only in its list
-CELLS_A_PAGE = 2500
+CELLS_A_PAGE = 1500
 ROWS_A_PAGE = 100
 _REMEMBERED_SCANS = 200_000
 _REMEMBERED_RUNS = 200
