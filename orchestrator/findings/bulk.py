@@ -10,6 +10,7 @@ import sqlalchemy as sa
 Rows = Sequence[tuple[Any, ...]]
 
 _ROWS_AT_ONCE = 1024  # times a table's columns, within SQLite's 32,766 parameters
+_FEW_ROWS = 256
 _POSTGRES_TYPES: dict[type, str] = {
     sa.Text: "text",
     sa.BigInteger: "int8",
@@ -52,8 +53,8 @@ class Inserter(ExitStack):
         # OR FAIL spares a journal of each statement's pages; a failure ends the transaction anyway.
         marks, done = f"(?1{', ?' * len(rows[0])})", 0
         while left := len(rows) - done:
-            # A power of two, so that few statements are compiled and kept.
-            size = min(_ROWS_AT_ONCE, 1 << left.bit_length() - 1)
+            # Long statements are costly to compile and keep, so their sizes are powers of two.
+            size = left if left < _FEW_ROWS else min(_ROWS_AT_ONCE, 1 << left.bit_length() - 1)
             statement = f"INSERT OR FAIL INTO {target} VALUES {', '.join([marks] * size)}"
             values = chain.from_iterable(rows[done : done + size])
             self._sql.exec_driver_sql(statement, (*self._tenant, *values))

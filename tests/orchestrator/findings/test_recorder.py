@@ -58,7 +58,7 @@ async def test_a_rescan_that_changes_nothing_writes_no_finding(history):
 
 async def test_scans_without_findings_cost_no_statement_each(history):
     results = [await history.result() for _ in range(300)]
-    assert len(await statements_of(history, results)) < 20
+    assert len(await statements_of(history, results)) < 12
 
 
 async def test_what_a_runner_sends_is_bounded_and_storable(stored):
