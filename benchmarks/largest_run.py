@@ -20,8 +20,7 @@ from redis.asyncio import Redis
 from benchmarks.limits import cap_memory, peak_megabytes
 from benchmarks.measures import Measure
 from benchmarks.support import queue_load as load
-from orchestrator.installation import open_installation
-from orchestrator.settings import Settings
+from benchmarks.support.kubernetes_site import inside
 from tests.support.clouds.registry import TokenRegistry
 from tests.support.fleets import PROBE, account
 from tests.support.service import Service
@@ -103,8 +102,7 @@ async def _runs(service: Service, redis: str) -> list[Measure]:
         accepted, run, queued_in = await ask(tools=TOOLS)
         no_room, _, _ = await ask(tools=["last"])
         health.cancel()
-    settings = Settings(state_dir=Path(service.folder, ".scanfleet"), redis=redis)
-    async with open_installation(settings) as inst:
+    async with inside(service, redis) as inst:
         stored = (await inst.queue.run(run["id"])).size
     statuses = (too_large, accepted, no_room)
     wrong = sum(got != right for got, right in zip(statuses, (422, 202, 429), strict=True))

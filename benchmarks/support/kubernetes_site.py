@@ -30,9 +30,10 @@ def service_on(cluster: ControlPlane, fleet: dict[str, Any]) -> Iterator[Service
 
 
 @asynccontextmanager
-async def inside(service: Service) -> AsyncIterator[Installation]:
+async def inside(service: Service, redis: str | None = None) -> AsyncIterator[Installation]:
     """The service's own queue and database, to watch them from outside its process."""
-    async with open_installation(Settings(state_dir=Path(service.folder, ".scanfleet"))) as inst:
+    settings = Settings(state_dir=Path(service.folder, ".scanfleet"), redis=redis)
+    async with open_installation(settings) as inst:
         yield inst
 
 
