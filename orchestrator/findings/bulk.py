@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -34,10 +34,10 @@ class Inserter(ExitStack):
         self._copies: dict[str, Any] = {}  # the open one, by its target
 
     def insert(self, table: sa.Table, columns: Sequence[str], rows: Rows) -> None:
-        target = f"{table.name} (tenant, {', '.join(columns)})"
         if self._sql.dialect.name == "sqlite":
-            self._insert_values(target, rows)
+            self._insert_values(table, columns, rows)
             return
+        target = f"{table.name} (tenant, {', '.join(columns)})"
         if target not in self._copies:
             self.close()
             types = [_POSTGRES_TYPES[type(table.c[name].type)] for name in ("tenant", *columns)]
@@ -48,17 +48,23 @@ class Inserter(ExitStack):
             for row in rows:
                 write(tenant + row)
 
-    def _insert_values(self, target: str, rows: Rows) -> None:
-        # Many rows to a statement: the driver gives up the interpreter's lock for each statement.
+    def _insert_values(self, table: sa.Table, columns: Sequence[str], rows: Rows) -> None:
+        # Handing over a value holds the interpreter's lock, so one that all rows share goes once.
+        same = {"tenant": self._tenant[0]}
+        differing = dict(zip(columns, zip(*rows, strict=True), strict=True))
+        if len(rows) >= _FEW_ROWS:
+            same |= {
+                name: differing.pop(name)[0] for name in columns[1:] if _alike(differing[name])
+            }
+        names, width = ", ".join([*same, *differing]), len(differing)
         # OR FAIL spares a journal of each statement's pages; a failure ends the transaction anyway.
-        marks, done = f"(?1{', ?' * len(rows[0])})", 0
-        while left := len(rows) - done:
-            # Long statements are costly to compile and keep, so their sizes are powers of two.
-            size = left if left < _FEW_ROWS else min(_ROWS_AT_ONCE, 1 << left.bit_length() - 1)
-            statement = f"INSERT OR FAIL INTO {target} VALUES {', '.join([marks] * size)}"
-            values = chain.from_iterable(rows[done : done + size])
-            self._sql.exec_driver_sql(statement, (*self._tenant, *values))
-            done += size
+        start = f"INSERT OR FAIL INTO {table.name} ({names}) SELECT {'?, ' * len(same)}* FROM"
+        values = chain.from_iterable(zip(*differing.values(), strict=True))
+        for size in _statement_sizes(len(rows)):
+            marks = ", ".join([f"(?{', ?' * (width - 1)})"] * size)
+            self._sql.exec_driver_sql(
+                f"{start} (VALUES {marks})", (*same.values(), *islice(values, size * width))
+            )
 
     @contextmanager
     def _copying(self, target: str, types: list[str]) -> Iterator[Any]:
@@ -67,6 +73,19 @@ class Inserter(ExitStack):
         with _as_sqlalchemy_errors(), driver.cursor() as cursor, cursor.copy(statement) as copy:
             copy.set_types(types)
             yield copy
+
+
+def _alike(values: tuple[Any, ...]) -> bool:
+    return bool(values[0] == values[-1]) and values.count(values[0]) == len(values)
+
+
+def _statement_sizes(left: int) -> Iterator[int]:
+    """Many rows to a statement, since the driver gives up the interpreter's lock for each."""
+    while left:
+        # Long statements are costly to compile and keep, so their sizes are powers of two.
+        size = left if left < _FEW_ROWS else min(_ROWS_AT_ONCE, 1 << left.bit_length() - 1)
+        yield size
+        left -= size
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import translate
 from functools import lru_cache
 from typing import Any, Literal
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from orchestrator.findings import identity, ledger, tables
 from orchestrator.findings.lifecycle import FAILING, Step, Tracked
@@ -87,19 +88,20 @@ class Rules:
 
 def apply(store: TenantStore, policy: Policy, now: float, begun: Sequence[ExceptionScope]) -> None:
     """Judge again the findings that these exceptions may cover."""
-    rules, failing = Rules(store, policy), findings.state.in_(FAILING)
+    rules = Rules(store, policy)
     if len(begun) > _ONE_BY_ONE:
-        _rejudge(store, rules, now, failing)
+        _rejudge(store, rules, now, ledger.each_in_states(store, FAILING))
         return
     for scope in begun:
-        _rejudge(store, rules, now, failing, *_narrowing(store, policy, scope))
+        failing = ledger.each_in_states(store, FAILING, *_narrowing(store, policy, scope))
+        _rejudge(store, rules, now, failing)
 
 
 def release(store: TenantStore, policy: Policy, now: float, names: Sequence[str]) -> None:
     """Judge again the findings that these exceptions cover."""
     if names:
-        covered = (findings.state == "excepted", findings.exception.in_(names))
-        _rejudge(store, Rules(store, policy), now, *covered)
+        covered = ledger.each_in_states(store, ["excepted"], findings.exception.in_(names))
+        _rejudge(store, Rules(store, policy), now, covered)
 
 
 def note_next_expiry(store: TenantStore) -> None:
@@ -117,9 +119,9 @@ def follow(store: TenantStore, policy: Policy, now: float, events: Sequence[Even
     note_next_expiry(store)
 
 
-def _rejudge(store: TenantStore, rules: Rules, now: float, *where: Condition) -> None:
+def _rejudge(store: TenantStore, rules: Rules, now: float, found: Iterator[Tracked]) -> None:
     def steps() -> Iterator[Step]:
-        for before in ledger.each_tracked(store, *where):
+        for before in found:
             if (after := rules.judged(before)) is not before:
                 if after.state != before.state:
                     after.changed_at = now

@@ -9,6 +9,8 @@ GLOBAL = "global"
 ACCOUNT_PREFIX = 6  # how much of an id its account decides
 TOOL_PREFIX = 8  # and its account and tool together
 
+_EIGHT_BYTES = blake2b(digest_size=8)
+
 # Checks of the account itself hold per region, such as "GuardDuty is on", unless they are these.
 _ACCOUNT_ITSELF = re.compile(r"arn:[\w-]+:iam::\d*:root$|AWS::::Account:")
 _ACCOUNT_WIDE_CHECK = re.compile(
@@ -24,13 +26,15 @@ _SCOUTSUITE_NAME = re.compile(
 
 def number(*parts: str) -> int:
     """A digest that fits a signed 64-bit column."""
-    data = "\x00".join(parts).encode(errors="replace")
-    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
+    return int.from_bytes(_digest("\x00".join(parts)), signed=True)
 
 
 def finding_id(tenant: str, account: str, tool: str, check: str, place: int) -> str:
     """Ids start with their account and tool, so that one scan's findings lie together on disk."""
-    return id_prefix(tenant, account, tool) + _hex(f"{account}\x00{tool}\x00{check}\x00{place}", 16)
+    return (
+        id_prefix(tenant, account, tool)
+        + _digest(f"{account}\x00{tool}\x00{check}\x00{place}").hex()
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -43,6 +47,8 @@ def locate(check: str, resource: str, region: str | None) -> tuple[str, str | No
     """The region that is part of a finding's identity ("" for none), and the one to show."""
     if region is not None and region.lower() in (GLOBAL, "aws-global"):
         return "", GLOBAL
+    if "::" not in resource:  # most names; this spares them both patterns
+        return region or "", region
     if _ACCOUNT_ITSELF.match(resource):
         if _ACCOUNT_WIDE_CHECK.search(check):
             return "", GLOBAL
@@ -58,7 +64,7 @@ def asset_of(resource: str, file: str | None) -> str:
         block = resource.removeprefix(file).lstrip(":")
         return file if not block or block.isdigit() else resource
     if resource.startswith("arn:"):
-        if _ACCOUNT_ITSELF.match(resource):
+        if resource.endswith(":root") and _ACCOUNT_ITSELF.match(resource):
             return resource.split(":")[4]
         name = resource.split(":", 5)[-1]
         if ":s3:::" in resource:
@@ -71,6 +77,12 @@ def asset_of(resource: str, file: str | None) -> str:
     if ".regions." in resource and (ids := _AWS_ID.findall(resource)):
         return str(ids[-1])
     return resource
+
+
+def _digest(text: str) -> bytes:
+    state = _EIGHT_BYTES.copy()  # quicker than a new one
+    state.update(text.encode("utf-8", "replace"))
+    return state.digest()
 
 
 def _hex(text: str, length: int) -> str:

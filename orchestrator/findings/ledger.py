@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 
 import sqlalchemy as sa
+from msgspec.structs import astuple
 
-from orchestrator.findings import identity, tables, words
-from orchestrator.findings.lifecycle import COLUMNS, ChangeKind, Step, Tracked, change_of
+from orchestrator.findings import identity, shelves, tables, words
+from orchestrator.findings.lifecycle import COLUMNS, ChangeKind, State, Step, Tracked, change_of
 from orchestrator.findings.observation import CheckText
 from orchestrator.findings.store import Condition, Select, TenantStore, chunks, day_of
 
@@ -16,25 +17,35 @@ Totals = Counter[tuple[str, str, str, int]]  # by account, tool, state and sever
 _CHUNK = 5000
 _HISTORY_HELD = 20_000
 _CHANGING = tuple(name for name in COLUMNS if name not in ("id", "account", "tool", "place"))
-_whole = attrgetter(*COLUMNS)
 _changing = attrgetter(*_CHANGING, "id")
 _counted = attrgetter("account", "tool", "state", "severity")
+_page_order = attrgetter("severity", "id")
 
 columns = tables.findings.c
-
-
-def select_tracked(store: TenantStore) -> Select:
-    return store.select(tables.findings, *(columns[name] for name in COLUMNS))
+TRACKED = tuple(columns[name] for name in COLUMNS)
 
 
 def tracked(store: TenantStore, *conditions: Condition) -> list[Tracked]:
-    return [Tracked(*row) for row in store.rows(select_tracked(store).where(*conditions))]
+    query = store.select(tables.findings, *TRACKED).where(*conditions)
+    return [Tracked(*row) for row in store.rows(query)]
 
 
 def each_tracked(store: TenantStore, *conditions: Condition) -> Iterator[Tracked]:
     """Any number of findings, which the caller may change on the way."""
-    query = select_tracked(store).where(*conditions).order_by(columns.id).limit(_CHUNK)
-    after = ""
+    return _each(store, store.select(tables.findings, *TRACKED).where(*conditions))
+
+
+def each_in_states(
+    store: TenantStore, states: Iterable[State], *conditions: Condition
+) -> Iterator[Tracked]:
+    """Likewise. One that the caller moves to a later one of these states may come again."""
+    query = shelves.select(store, *TRACKED).where(*conditions)
+    for shelf in shelves.of_states(store.tenant, states):
+        yield from _each(store, query.where(columns.shelf == shelf))
+
+
+def _each(store: TenantStore, query: Select) -> Iterator[Tracked]:
+    query, after = query.order_by(columns.id).limit(_CHUNK), ""
     while rows := store.rows(query.where(columns.id > after)):
         yield from (Tracked(*row) for row in rows)
         after = rows[-1].id
@@ -52,27 +63,15 @@ class Ledger:
 
     def __init__(self, store: TenantStore) -> None:
         self._store = store
+        self._shelves = shelves.numbers(store.tenant)
         self._words = words.Update(store)
         self._history: list[tuple[str, ChangeKind, float, str | None, str | None]] = []
         self._totals: dict[int, Totals] = defaultdict(Counter)  # by day
 
     def enter(self, steps: Iterable[Step], at: float, run: str | None = None) -> None:
-        store, history, totals = self._store, self._history, self._totals[day_of(at)]
         for chunk in chunks(steps, _CHUNK):
-            chunk.sort(key=lambda step: (step[1].severity, step[1].id))  # as pages read them
-            changed = [_changing(new) for old, new in chunk if old]
-            store.update_each(tables.findings, _CHANGING, changed)
-            store.insert(tables.findings, COLUMNS, [_whole(new) for old, new in chunk if not old])
-            history += [
-                (new.id, kind, at, run, new.reason or new.exception)
-                for old, new in chunk
-                if (kind := change_of(old, new))
-            ]
-            totals.subtract(Counter([_counted(old) for old, _ in chunk if old]))
-            totals.update(Counter([_counted(new) for _, new in chunk]))
-            self._words.note(chunk)
-            if len(history) >= _HISTORY_HELD:
-                self._write_history()
+            self._change([(old, new) for old, new in chunk if old is not None], at, run)
+            self._add([new for old, new in chunk if old is None], at, run)
 
     def close(self, texts: Mapping[int, CheckText] = {}) -> None:
         """`texts` are those that the caller has at hand, and that need not be read."""
@@ -80,6 +79,31 @@ class Ledger:
         self._words.write(texts)
         for day, totals in self._totals.items():
             count(self._store, totals, day)
+
+    def _add(self, added: list[Tracked], at: float, run: str | None) -> None:
+        added.sort(key=_page_order)  # so that a page reads rows that lie together
+        shelf = self._shelves
+        rows = [
+            (*astuple(new), shelf[new.state][new.severity], run, new.exception) for new in added
+        ]
+        self._store.insert(
+            tables.findings, (*COLUMNS, "shelf", "first_run", "first_exception"), rows
+        )
+        self._totals[day_of(at)].update(map(_counted, added))
+        self._words.add(added)
+
+    def _change(self, changed: list[tuple[Tracked, Tracked]], at: float, run: str | None) -> None:
+        rows = [(self._shelves[new.state][new.severity], *_changing(new)) for _, new in changed]
+        self._store.update_each(tables.findings, ("shelf", *_CHANGING), rows)
+        totals = self._totals[day_of(at)]
+        for old, new in changed:
+            totals[_counted(old)] -= 1
+            totals[_counted(new)] += 1
+            self._words.change(old, new)
+            if kind := change_of(old, new):
+                self._history.append((new.id, kind, at, run, new.reason or new.exception))
+        if len(self._history) >= _HISTORY_HELD:
+            self._write_history()
 
     def _write_history(self) -> None:
         names = ("finding", "kind", "at", "run", "reason")

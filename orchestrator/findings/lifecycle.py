@@ -9,10 +9,12 @@ While a finding is *followed*, it was in its witnesses' latest scans, and their 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, Literal
+
+from msgspec.structs import astuple, replace
 
 from orchestrator.findings import identity
 from orchestrator.findings.observation import Key, Observation, Sighting
@@ -25,7 +27,6 @@ FAILING: tuple[State, ...] = ("open", "excepted")
 SEPARATOR = "\n"  # no region's name has one
 
 
-@dataclass(slots=True)
 class Tracked(Sighting):
     """A row of the findings table: its last sighting, and what is known besides."""
 
@@ -52,10 +53,9 @@ class Tracked(Sighting):
         return max(self.last_seen, *times)
 
 
-COLUMNS = tuple(field.name for field in fields(Tracked))
-_sighted = attrgetter(*(field.name for field in fields(Sighting)))
+COLUMNS = Tracked.__struct_fields__
 # Each region may name itself as a global resource's, and that is no change.
-_details = attrgetter(*(field.name for field in fields(Sighting) if field.name != "region"))
+_details = attrgetter(*(name for name in Sighting.__struct_fields__ if name != "region"))
 
 
 @dataclass(slots=True)
@@ -120,9 +120,7 @@ def compare(proof: Proof, seen: Observation, known: Iterable[Tracked]) -> Iterat
             yield row, after
 
 
-def change_of(before: Tracked | None, after: Tracked) -> ChangeKind | None:
-    if before is None:
-        return "new"
+def change_of(before: Tracked, after: Tracked) -> ChangeKind | None:
     if before.state == after.state:
         return None
     if after.state in ("resolved", "stale"):
@@ -199,7 +197,7 @@ class _Comparison:
     ) -> Tracked:
         proof = self._proof
         row: tuple[Any, ...] = (  # by position, which takes a third of the time
-            *_sighted(sighting),
+            *astuple(sighting),
             name,
             proof.account,
             proof.tool,

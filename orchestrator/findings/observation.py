@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+import msgspec
+
 from orchestrator.findings import identity
 from scanners.findings import SEVERITIES, Coverage, Finding, Status
 from scanners.formats.text import MAX_NAME, MAX_PROSE, web_address
@@ -18,8 +20,7 @@ Key = tuple[str, int]  # a check, and a digest of the place that it looked at
 RANKS = {name: rank for rank, name in enumerate(SEVERITIES)}
 
 
-@dataclass(slots=True)
-class Sighting:
+class Sighting(msgspec.Struct, gc=False):  # a dataclass takes several times as long to make
     """A failing record."""
 
     text: int

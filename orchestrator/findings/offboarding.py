@@ -27,7 +27,7 @@ ARCHIVE_FORMAT = 1
 _PAGE = 1000
 # Of `findings` the archive has the readable form, and the rest are worked out from these.
 _ARCHIVED = (
-    *(tables.changes, tables.results, tables.tallies, tables.texts, tables.cells, tables.trend),
+    *(tables.results, tables.tallies, tables.texts, tables.cells, tables.trend),
     *(tables.usage, tables.exceptions, tables.deliveries, audit_trail.table, tokens.table),
 )
 
@@ -89,6 +89,7 @@ async def _files(
 ) -> AsyncIterator[tuple[str, AsyncIterator[bytes]]]:
     yield "tenant.json", _manifest(inst, tenant)
     yield "findings.jsonl", _findings(inst, tenant)
+    yield f"tables/{tables.changes.name}.jsonl", _history(inst, tenant)
     for table in _ARCHIVED:
         yield f"tables/{table.name}.jsonl", _rows(inst, tenant, table)
     async for key in inst.reports.list(tenant):
@@ -114,7 +115,13 @@ async def _findings(inst: Installation, tenant: str) -> AsyncIterator[bytes]:
         after = (RANKS[rows[-1]["severity"]], rows[-1]["id"])
 
 
-async def _rows(inst: Installation, tenant: str, table: sa.Table) -> AsyncIterator[bytes]:
+async def _history(inst: Installation, tenant: str) -> AsyncIterator[bytes]:
+    for part in tables.HISTORY:
+        async for lines in _rows(inst, tenant, part):
+            yield lines
+
+
+async def _rows(inst: Installation, tenant: str, table: sa.FromClause) -> AsyncIterator[bytes]:
     key = [column for column in table.primary_key if column.name != "tenant"]
     shown = [column for column in table.c if column is not tokens.table.c.digest]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from orchestrator.findings import identity, ledger, tables, words
+from orchestrator.findings import identity, ledger, shelves, tables, words
 from orchestrator.findings.lifecycle import STATES, Tracked
 from orchestrator.findings.policy import Policy
-from orchestrator.findings.store import Condition, Row, Select, TenantStore, chunks
+from orchestrator.findings.store import Condition, Row, Select, TenantStore, chunks, opaque
 from scanners.findings import SEVERITIES
 
 Position = tuple[int, str]  # a severity and an id
@@ -23,7 +23,7 @@ _FEW = 50  # accounts, each of which is then read by its range of ids
 _FEW_BRANCHES = 10
 _FEW_RECENT = 10_000
 _FEW_TEXTS = 2000
-_ROWS_PER_QUERY = 600  # reading this many findings costs about as much as one more query
+_ROWS_PER_QUERY = 200  # reading this many findings costs about as much as one more query
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class Wanted:
 class _Bucket:
     """The findings of one severity and state, in the accounts and tools that are wanted."""
 
+    severity: int
     size: int = 0
     accounts: set[str] = field(default_factory=set)
 
@@ -60,7 +61,9 @@ def page(own: TenantStore, wanted: Wanted, after: Position, limit: int) -> list[
     conditions, branches = _plan(own, wanted)
     if wanted.since is not None and _few_since(own, wanted.since):
         return _recent_page(own, wanted, [*conditions, sa.or_(sa.false(), *branches)], after, limit)
-    queries = [ledger.select_tracked(own).where(*conditions, branch) for branch in branches]
+    queries = [
+        shelves.select(own, *ledger.TRACKED).where(*conditions, branch) for branch in branches
+    ]
     found: list[Tracked] = []
     for severity, states in sorted(_buckets(own, wanted).items()):
         if severity < after[0]:
@@ -70,7 +73,7 @@ def page(own: TenantStore, wanted: Wanted, after: Position, limit: int) -> list[
         rows: list[Row] = []
         blocks = _blocks(own, wanted, severity, start, sum(each.size for each in states.values()))
         for query, (state, bucket) in product(queries, states.items()):
-            query = query.where(columns.state == state, columns.severity == severity)
+            query = query.where(columns.shelf == shelves.numbers(own.tenant)[state][severity])
             rows += _read(own, query, wanted, bucket, blocks, start, room)
         found += [Tracked(*row) for row in sorted(rows, key=lambda row: row.id)[:room]]
         if len(found) >= limit:
@@ -144,7 +147,7 @@ def _buckets(own: TenantStore, wanted: Wanted) -> dict[int, dict[str, _Bucket]]:
     )
     buckets: dict[int, dict[str, _Bucket]] = {}
     for size, severity, state, *account in rows:
-        bucket = buckets.setdefault(severity, {}).setdefault(state, _Bucket())
+        bucket = buckets.setdefault(severity, {}).setdefault(state, _Bucket(severity))
         bucket.size += size
         bucket.accounts.update(account)
     return buckets
@@ -170,36 +173,43 @@ def _read(
 ) -> list[Row]:
     """At least the first `room` rows after `start`."""
     query = query.order_by(columns.id).limit(room)
-    prefixes = blocks if blocks is None or len(blocks) * _ROWS_PER_QUERY <= bucket.size else None
-    accounts: dict[str, list[str]] = {}  # by prefix, which two of them may share
-    if wanted.accounts is not None:
-        if prefixes is None and len(bucket.accounts) > _FEW:
-            return list(
-                own.among(query.where(columns.id > start), columns.account, bucket.accounts)
-            )
-        for name in bucket.accounts:
-            accounts.setdefault(identity.id_prefix(own.tenant, name), []).append(name)
-        query = query.where(columns.account.in_(sa.bindparam("accounts", expanding=True)))
-        if prefixes is None:
-            prefixes = sorted(accounts)
-    if prefixes is None:
+    if blocks is not None and len(blocks) * _ROWS_PER_QUERY > bucket.size:
+        blocks = None
+    if blocks is None and wanted.accounts is None:
         return list(own.rows(query.where(columns.id > start)))
+    if blocks is None and len(bucket.accounts) > _FEW:
+        return list(own.among(query.where(columns.id > start), columns.account, bucket.accounts))
+
+    accounts: dict[str, list[str]] = {}  # by prefix, which two of them may share
+    for name in bucket.accounts:
+        accounts.setdefault(identity.id_prefix(own.tenant, name), []).append(name)
+    if accounts:
+        query = query.where(columns.account.in_(sa.bindparam("accounts", expanding=True)))
+    prefixes: Iterable[str] = sorted(accounts)
+    if blocks is not None:
+        own_blocks = (each for each in blocks if not accounts or _account_of(each) in accounts)
+        prefixes = words.parts_with(own, wanted.words, bucket.severity, own_blocks)
     query = query.where(columns.id > sa.bindparam("low"), columns.id < sa.bindparam("high"))
     rows: list[Row] = []
     for prefix in prefixes:
-        names = accounts.get(prefix[: identity.ACCOUNT_PREFIX])
-        if len(rows) < room and prefix + "g" > start and (names or wanted.accounts is None):
-            rows += own.rows(query, low=max(prefix, start), high=prefix + "g", accounts=names)
+        if (high := prefix + "g") > start:
+            names = accounts.get(_account_of(prefix))
+            rows += own.rows(query, low=max(prefix, start), high=high, accounts=names)
+        if len(rows) >= room:
+            break
     return rows
+
+
+def _account_of(prefix: str) -> str:
+    return prefix[: identity.ACCOUNT_PREFIX]
 
 
 def _plan(own: TenantStore, wanted: Wanted) -> tuple[list[Condition], list[Condition]]:
     """What every row must meet; and alternatives that are each read in order from one index."""
     conditions: list[Condition] = []
     if wanted.words:
-        # CASE hides how rare they are. PostgreSQL would read and sort every finding for a rare one.
-        mentioned = sa.and_(*(_mentions(own, word) for word in wanted.words))
-        conditions.append(sa.case((mentioned, sa.true()), else_=sa.false()).is_(sa.true()))
+        # PostgreSQL would read and sort every finding for words that it takes to be rare.
+        conditions.append(opaque(sa.and_(*(_mentions(own, word) for word in wanted.words))))
     checks = {wanted.check} if wanted.check else None
     if wanted.framework:
         texts = _of_framework(own, wanted.framework, wanted.control)

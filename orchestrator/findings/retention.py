@@ -5,7 +5,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from orchestrator.findings import ledger, store, tables, words
+from orchestrator.findings import ledger, shelves, store, tables, words
 from orchestrator.findings.lifecycle import FAILING
 from orchestrator.findings.policy import Policy
 from orchestrator.findings.store import Row, TenantStore, day_of
@@ -63,17 +63,10 @@ async def _prune_reports(inst: Installation, tenant: str, cutoff: float, history
 def _prune_some(own: TenantStore, policy: Policy | None, cutoff: float) -> bool:
     """Whether there may be more."""
     states = ("resolved", "stale", *(() if policy else FAILING))
-    query = own.select(
-        tables.findings,
-        findings.id,
-        findings.account,
-        findings.tool,
-        findings.state,
-        findings.severity,
-    )
-    ended = own.rows(
-        query.where(findings.state.in_(states), findings.changed_at < cutoff).limit(_CHUNK)
-    )
+    query = shelves.select(
+        own, findings.id, findings.account, findings.tool, findings.state, findings.severity
+    ).where(findings.shelf.in_(shelves.of_states(own.tenant, states)))
+    ended = own.rows(query.where(findings.changed_at < cutoff).limit(_CHUNK))
     if ended:
         ids = [row.id for row in ended]
         own.delete(tables.findings, findings.id.in_(ids))

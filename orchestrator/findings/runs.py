@@ -17,7 +17,7 @@ ARRIVALS = ("new", "reopened")
 
 Scanned = dict[tuple[str, str], set[str]]  # regions, by account and tool
 
-results, changes, findings = tables.results.c, tables.changes.c, tables.findings.c
+results, findings = tables.results.c, tables.findings.c
 
 
 def is_known(own: TenantStore, run: str) -> bool:
@@ -93,8 +93,9 @@ def worst_open(
 
 def changed(own: TenantStore, run: str) -> Counter[tuple[str, str, int]]:
     """The run's changes, by kind, and by the state and severity that their findings have now."""
-    groups = (changes.kind, findings.state, findings.severity)
-    query = _with_findings(own, run, *groups, sa.func.count()).group_by(*groups)
+    changes = _changes(own, run, findings.state, findings.severity).c
+    groups = (changes.kind, changes.state, changes.severity)
+    query = sa.select(*groups, sa.func.count()).group_by(*groups)
     return Counter(
         {(kind, state, severity): number for kind, state, severity, number in own.rows(query)}
     )
@@ -121,20 +122,24 @@ def changes_page(
     only_open: bool = False,
 ) -> list[tuple[str, float, Tracked]]:
     """The kind, time and finding of each, the worst first. `after` is a severity, id and kind."""
-    order = (findings.severity, findings.id, changes.kind)
-    tracked = ledger.select_tracked(own).selected_columns
-    query = _with_findings(own, run, changes.kind, changes.at, *tracked)
-    query = query.where(sa.tuple_(*order) > sa.tuple_(*map(sa.literal, after)))
+    found = _changes(own, run, *ledger.TRACKED)
+    order = (found.c.severity, found.c.id, found.c.kind)
+    query = sa.select(found).where(sa.tuple_(*order) > sa.tuple_(*map(sa.literal, after)))
     if kinds:
-        query = query.where(changes.kind.in_(kinds))
+        query = query.where(found.c.kind.in_(kinds))
     if only_open:
-        query = query.where(findings.state.concat("") == "open")
+        query = query.where(found.c.state == "open")
     return [
         (kind, at, Tracked(*row))
         for kind, at, *row in own.rows(query.order_by(*order).limit(limit))
     ]
 
 
-def _with_findings(own: TenantStore, run: str, *columns: object) -> Select:
-    query = own.select(tables.changes, *columns).where(changes.run == run)
-    return own.join(query, tables.findings, findings.id == changes.finding)
+def _changes(own: TenantStore, run: str, *columns: object) -> sa.Subquery:
+    """The kind and time of each, and these columns of its finding."""
+
+    def kept_in(part: sa.FromClause) -> Select:
+        query = own.select(part, part.c.kind, part.c.at, *columns).where(part.c.run == run)
+        return own.join(query, tables.findings, findings.id == part.c.finding)
+
+    return sa.union_all(*map(kept_in, tables.HISTORY)).subquery()

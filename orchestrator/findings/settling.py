@@ -5,8 +5,9 @@ So an exception ends on time, and a removed account's findings are stale, even w
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from orchestrator.findings import exceptions, ledger, store, tables
 from orchestrator.findings.lifecycle import FAILING, Step, Tracked, standing_witnesses

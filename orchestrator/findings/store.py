@@ -42,8 +42,12 @@ class TenantStore:
         with self._inserter:
             return work(self)
 
-    def select(self, table: sa.Table, *columns: Any) -> Select:
+    def select(self, table: sa.FromClause, *columns: Any) -> Select:
         return sa.select(*columns or table.c).where(table.c.tenant == self.tenant)
+
+    def select_unindexed(self, table: sa.Table, *columns: Any) -> Select:
+        """As `select`, where an index that does not start with the tenant is the one to use."""
+        return sa.select(*columns).where(opaque(table.c.tenant == self.tenant))
 
     def join(self, query: Select, table: sa.Table, on: Condition) -> Select:
         return query.where(table.c.tenant == self.tenant, on)
@@ -127,6 +131,11 @@ async def due_deliveries(database: Database, before: float) -> list[tuple[str, s
     columns = tables.deliveries.c
     query = sa.select(columns.tenant, columns.id).where(columns.due_at < before).limit(1000)
     return await database.read(lambda sql: [(row.tenant, row.id) for row in sql.execute(query)])
+
+
+def opaque(condition: Condition) -> Condition:
+    """The same, but a planner can neither use an index for it nor tell how rarely it holds."""
+    return sa.case((condition, sa.true()), else_=sa.false()).is_(sa.true())
 
 
 def chunks(values: Iterable[T], size: int) -> Iterator[list[T]]:

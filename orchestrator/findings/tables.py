@@ -33,26 +33,26 @@ def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
     return [sa.Column(name, kind) for name in names]
 
 
-# A page is read one state and severity at a time, so each of these gives its rows in order.
-_PAGE_ORDER = ("state", "severity", "id")
-
+# `shelf` stands for the tenant, state and severity; see shelves.py.
 findings = _table(
     "findings",
     ("id",),
     *_required(_TEXT, "id", "account", "tool", "check_id", "resource", "asset", "state"),
     *_required(_TEXT, "home", "witnesses"),
-    *_required(sa.BigInteger, "place", "text"),
+    *_required(sa.BigInteger, "place", "text", "shelf"),
     *_required(sa.SmallInteger, "severity"),
     *_required(sa.Boolean, "followed"),
     *_required(sa.Double, "first_seen", "last_seen", "changed_at"),
     *_optional(_TEXT, "region", "file", "fixed_version", "message", "reason", "exception"),
+    *_optional(_TEXT, "first_run", "first_exception"),
     *_optional(sa.Integer, "line"),
-    sa.Index("findings_by_state", "tenant", *_PAGE_ORDER),
-    sa.Index("findings_by_tool", "tenant", "tool", *_PAGE_ORDER),
-    sa.Index("findings_by_check", "tenant", "check_id", *_PAGE_ORDER),
-    sa.Index("findings_by_asset", "tenant", "asset", *_PAGE_ORDER),
-    sa.Index("findings_by_region", "tenant", "region", *_PAGE_ORDER),
+    sa.Index("findings_by_shelf", "shelf", "id"),
+    sa.Index("findings_by_tool", "shelf", "tool", "id"),
+    sa.Index("findings_by_check", "shelf", "check_id", "id"),
+    sa.Index("findings_by_asset", "shelf", "asset", "id"),
+    sa.Index("findings_by_region", "shelf", "region", "id"),
     sa.Index("findings_by_age", "tenant", "first_seen"),
+    sa.Index("findings_by_run", "tenant", "first_run"),
 )
 
 # For searches; see words.py.
@@ -94,6 +94,18 @@ changes = _table(
     sa.Index("finding_changes_by_run", "tenant", "run", "finding"),
     sqlite_with_rowid=False,
 )
+
+# A finding's first change is read from its own row, which spares a row and an index entry.
+arrivals = sa.select(
+    findings.c.tenant,
+    findings.c.id.label("finding"),
+    sa.literal("new", _TEXT).label("kind"),
+    findings.c.first_seen.label("at"),
+    findings.c.first_run.label("run"),
+    findings.c.first_exception.label("reason"),
+).subquery("arrivals")
+
+HISTORY = (arrivals, changes)
 
 totals = _table(
     "finding_totals",

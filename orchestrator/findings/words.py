@@ -1,26 +1,37 @@
-"""The words in each block of findings, so that a search reads only blocks that can match.
+"""The words in each block of findings, so that a search reads only findings that can match.
 
 A block is the findings of one account, tool and severity. Its words are one row, which costs far
 less to write than an index entry for each word of each finding.
+
+The next digit of their ids splits a block into 16 parts. The row's first line has the words of
+its checks and those that several parts share; a line for each part has the rest.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import attrgetter
 
 import sqlalchemy as sa
 
 from orchestrator.findings import identity, tables
-from orchestrator.findings.lifecycle import Step
+from orchestrator.findings.lifecycle import Tracked
 from orchestrator.findings.observation import CheckText
-from orchestrator.findings.store import TenantStore
+from orchestrator.findings.store import Row, TenantStore, chunks
 
 Block = tuple[str, int]  # the start of its findings' ids, and a severity
-Said = tuple[str, int, int, str, str | None]  # an id, severity, text, resource and message
+Lines = list[set[bytes]]
+Said = Tracked | Row
 
 _CHUNK = 5000
 _PIECES_ASKED = 10
+_PARTS = "0123456789abcdef"
+_FEW_PARTS = 3  # for more, one query reads the whole block
+_BLOCKS_AT_ONCE = 12
 # What precedes these in an ARN or a path is mostly the same, and is then kept once.
 _BREAKS = bytes.maketrans(b":/", b"  ")
+
+_said = attrgetter("severity", "text", "resource", "message")
 
 columns, findings = tables.words.c, tables.findings.c
 
@@ -30,19 +41,21 @@ class Update:
 
     def __init__(self, store: TenantStore) -> None:
         self._store = store
-        self._words: dict[Block, set[bytes]] = defaultdict(set)
+        self._words: dict[Block, Lines] = defaultdict(_no_words)
         self._texts: dict[Block, set[int]] = defaultdict(set)
         self._outdated: set[str] = set()
 
-    def note(self, steps: Iterable[Step]) -> None:
-        added = []
-        for old, new in steps:
-            said = (new.id, new.severity, new.text, new.resource, new.message)
-            if old is None:
-                added.append(said)
-            elif said != (old.id, old.severity, old.text, old.resource, old.message):
-                self.forget(old.id)
-        self._add(added)
+    def add(self, added: Iterable[Said]) -> None:
+        """Quickest for findings in the order of their severity and id."""
+        for (start, severity), group in groupby(added, _part_of):
+            rows, block = list(group), (start[:-1], severity)
+            said = " ".join([f"{row.resource} {row.message or ''}" for row in rows])
+            self._words[block][1 + _PARTS.index(start[-1])].update(_split(said))
+            self._texts[block].update([row.text for row in rows])
+
+    def change(self, old: Tracked, new: Tracked) -> None:
+        if _said(old) != _said(new):
+            self.forget(old.id)
 
     def forget(self, finding: str) -> None:
         """Other findings may share its words, so its blocks are made anew."""
@@ -57,7 +70,7 @@ class Update:
             return
         query = store.select(tables.words, columns.prefix, columns.severity, columns.words)
         stored = {
-            (prefix, severity): set(words.encode().split())
+            (prefix, severity): _lines(words)
             for prefix, severity, words in store.among(
                 query, columns.prefix, {prefix for prefix, _ in self._words}
             )
@@ -69,10 +82,10 @@ class Update:
         for digest, title in store.among(query, texts.digest, digests - titles.keys()):
             titles[digest] = title
         rows = []
-        for block, words in self._words.items():
-            words.update(_split(" ".join(titles[text] for text in self._texts[block])))
-            if not words <= (before := stored.get(block, set())):
-                joined = b" ".join(words | before).decode()
+        for block, lines in self._words.items():
+            lines[0].update(_split(" ".join(titles[text] for text in self._texts[block])))
+            if (after := _merged(lines, stored.get(block, _no_words()))) != stored.get(block):
+                joined = b"\n".join(map(b" ".join, after)).decode()
                 rows.append({"prefix": block[0], "severity": block[1], "words": joined})
         store.put(tables.words, rows)
 
@@ -81,32 +94,65 @@ class Update:
         query = self._store.select(tables.findings, *said).where(findings.id < prefix + "g")
         query, after = query.order_by(findings.id).limit(_CHUNK), prefix
         while rows := self._store.rows(query.where(findings.id > after)):
-            self._add(tuple(row) for row in rows)
+            self.add(sorted(rows, key=attrgetter("severity")))
             after = rows[-1].id
-
-    def _add(self, added: Iterable[Said]) -> None:
-        phrases: dict[Block, list[str]] = defaultdict(list)
-        for name, severity, text, resource, message in added:
-            block = (name[: identity.TOOL_PREFIX], severity)
-            phrases[block] += (resource, message or "")
-            self._texts[block].add(text)
-        for block, own in phrases.items():
-            self._words[block].update(_split(" ".join(own)))
 
 
 def blocks_with(
     store: TenantStore, words: Iterable[str], severity: int, start: str, most: int
 ) -> list[str] | None:
     """In order, the prefixes from the id `start` on that may have all words. None: over `most`."""
-    pieces = sorted(set(_split(" ".join(words))), key=len, reverse=True)[:_PIECES_ASKED]
     position = sa.func.instr if store.is_sqlite else sa.func.strpos
     query = store.select(tables.words, columns.prefix).where(
         columns.severity == severity,
         columns.prefix >= start[: identity.TOOL_PREFIX],
-        *(position(columns.words, piece.decode()) > 0 for piece in pieces),
+        *(position(columns.words, piece) > 0 for piece in _pieces(words)),
     )
     found = store.rows(query.limit(most + 1))
     return None if len(found) > most else sorted(row.prefix for row in found)
+
+
+def parts_with(
+    store: TenantStore, words: Iterable[str], severity: int, blocks: Iterable[str]
+) -> Iterator[str]:
+    """In order, the prefixes within these blocks that may have all words."""
+    pieces = _pieces(words)
+    query = store.select(tables.words, columns.prefix, columns.words)
+    query = query.where(columns.severity == severity)
+    for some in chunks(blocks, _BLOCKS_AT_ONCE):
+        for prefix, text in sorted(map(tuple, store.among(query, columns.prefix, some))):
+            shared, *lines = text.split("\n")
+            parts = list(zip(_PARTS, lines, strict=True))
+            for piece in pieces:
+                if piece not in shared:
+                    parts = [(digit, line) for digit, line in parts if piece in line]
+            yield from [prefix] if len(parts) > _FEW_PARTS else (prefix + each for each, _ in parts)
+
+
+def _pieces(words: Iterable[str]) -> list[str]:
+    pieces = sorted(set(_split(" ".join(words))), key=len, reverse=True)
+    return [piece.decode() for piece in pieces[:_PIECES_ASKED]]
+
+
+def _part_of(row: Said) -> tuple[str, int]:
+    return row.id[: identity.TOOL_PREFIX + 1], row.severity
+
+
+def _no_words() -> Lines:
+    return [set() for _ in range(1 + len(_PARTS))]
+
+
+def _lines(text: str) -> Lines:
+    return [set(line.split()) for line in text.encode().split(b"\n")]
+
+
+def _merged(one: Lines, other: Lines) -> Lines:
+    shared, *parts = (mine | theirs for mine, theirs in zip(one, other, strict=True))
+    seen: set[bytes] = set()
+    for part in parts:
+        shared |= part & seen
+        seen |= part
+    return [shared, *(part - shared for part in parts)]
 
 
 def _split(text: str) -> list[bytes]:

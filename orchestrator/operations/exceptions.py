@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from orchestrator.errors import BadInput, Conflict, Forbidden, TooMany
-from orchestrator.findings import exceptions, store, tables
+from orchestrator.findings import exceptions, shelves, store, tables
 from orchestrator.findings.exceptions import ExceptionState
 from orchestrator.findings.store import DAY, Row, TenantStore
 from orchestrator.installation import Installation
@@ -198,8 +198,8 @@ def _must_be(row: dict[str, Any], *states: ExceptionState) -> None:
 
 def _views(own: TenantStore, rows: Sequence[Row]) -> list[FindingException]:
     findings = tables.findings.c
-    query = own.select(tables.findings, findings.exception, sa.func.count())
-    query = query.where(findings.state == "excepted").group_by(findings.exception)
+    query = shelves.select(own, findings.exception, sa.func.count()).group_by(findings.exception)
+    query = query.where(findings.shelf.in_(shelves.of_states(own.tenant, ["excepted"])))
     active = [row.id for row in rows if row.state == "active"]
     covered = {row[0]: row[1] for row in own.among(query, findings.exception, active)}
     return [_view(row._asdict(), covered.get(row.id, 0)) for row in rows]

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, TypeVar
 
+import sqlalchemy as sa
 from pydantic import Field
 
 from orchestrator.errors import BadInput
@@ -182,14 +183,15 @@ async def show_finding(inst: Installation, caller: Caller, finding_id: str) -> F
     policy, row = await find_in_any(inst, caller, f"finding {finding_id}", look)
 
     def read(own: TenantStore) -> FindingDetail:
-        changes = tables.changes.c
-        history = own.select(tables.changes).where(changes.finding == row.id)
+        history = sa.union_all(
+            *(own.select(part).where(part.c.finding == row.id) for part in tables.HISTORY)
+        ).subquery()
         beside = query.Wanted(states=FAILING, accounts=[row.account], resource=row.asset)
         others = query.page(own, beside, query.START, _RELATED + 1) if row.asset else []
         found, *related = query.describe(
             own, policy, [row, *(each for each in others if each.id != row.id)]
         )
-        entries = own.rows(history.order_by(changes.at.desc()).limit(MAX_PAGE))
+        entries = own.rows(sa.select(history).order_by(history.c.at.desc()).limit(MAX_PAGE))
         return FindingDetail.model_validate(
             found | {"history": entries, "related": related[:_RELATED]}
         )

@@ -30,6 +30,13 @@ async def test_the_next_statement_sees_every_inserted_row(database):
     assert await store.read(database, "globex", stored) == []
 
 
+async def test_a_value_that_nearly_all_rows_share_is_not_given_to_the_rest(database):
+    rows = [(number, "odd" if number == 150 else "usual", 7) for number in range(300)]
+    await store.write(database, "acme", lambda own: own.insert(tables.tallies, COLUMNS, rows))
+    found = await store.read(database, "acme", lambda own: own.find(tables.tallies))
+    assert sorted((row.digest, row.document, row.used_on) for row in found) == rows
+
+
 @pytest.mark.parametrize(
     ("then", "error"),
     [(lambda own: insert(own, [1]), sa.exc.IntegrityError), (lambda _: 1 / 0, ZeroDivisionError)],

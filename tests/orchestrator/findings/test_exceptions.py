@@ -8,6 +8,7 @@ from orchestrator.errors import BadInput, Conflict, Forbidden
 from orchestrator.operations import audit, exceptions
 from orchestrator.operations.access import OPERATOR, Caller
 from orchestrator.operations.exceptions import ExceptionQuery, ExceptionRequest
+from orchestrator.operations.findings import show_finding
 from orchestrator.operations.run_findings import RunFindingsQuery, run_findings
 from tests.support.findings import record
 
@@ -38,6 +39,17 @@ async def grant(history, **options):
 async def audited(history):
     page = await audit.list_events(history.inst, OPERATOR, audit.AuditQuery(action="exception"))
     return [(each.actor, each.action) for each in reversed(page.items)]
+
+
+async def test_history_keeps_the_run_and_exception_that_a_finding_came_under(stored):
+    made = await grant(stored, check="C1")
+    first = await stored.scan(record())
+    second = await stored.scan()
+    detail = await show_finding(stored.inst, OPERATOR, (await stored.only()).id)
+    assert [(each.kind, each.run, each.reason) for each in detail.history] == [
+        ("resolved", second.run, None),
+        ("new", first.run, made.id),
+    ]
 
 
 @pytest.mark.usefixtures("audit_in_order")

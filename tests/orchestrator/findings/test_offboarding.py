@@ -6,7 +6,7 @@ import zipfile
 import pytest
 import sqlalchemy as sa
 
-from orchestrator.findings import recorder
+from orchestrator.findings import offboarding, recorder
 from orchestrator.installation import open_installation
 from orchestrator.settings import Settings
 from orchestrator.storage.database import metadata
@@ -61,6 +61,21 @@ async def test_the_export_has_all_of_one_tenant_and_nothing_of_another(api):
         assert b'"acme"' in files[f"tables/{table}.jsonl"]
     assert b"digest" not in files["tables/tokens.jsonl"]
     assert not any(b"globex" in content for content in files.values())
+
+
+async def test_the_export_has_each_change_once(stored, monkeypatch):
+    monkeypatch.setattr(offboarding, "_PAGE", 2)
+    first = await stored.scan(*(record(f"C{number}") for number in range(3)))
+    second = await stored.scan()
+    content = b"".join([part async for part in offboarding.archive(stored.inst, "acme")])
+    lines = zipfile.ZipFile(io.BytesIO(content)).read("tables/finding_changes.jsonl").splitlines()
+    changes = [(row["finding"], row["kind"], row["run"]) for row in map(json.loads, lines)]
+    assert sorted(changes) == sorted(
+        (each.id, *change)
+        for each in await stored.findings()
+        for change in (("new", first.run), ("resolved", second.run))
+    )
+    assert len(changes) == 6
 
 
 async def test_deletion_leaves_nothing_and_spares_other_tenants(api):

@@ -1,3 +1,4 @@
+import random
 import time
 
 import pytest
@@ -59,6 +60,44 @@ async def test_a_search_by_blocks_misses_nothing(stored):
     assert await blocks(stored, "open") == [(await stored.only(check="C1")).id[:TOOL_PREFIX]]
     assert await blocks(stored, "nowhere") == []
     assert await blocks(stored, "logs", most=1) is None
+
+
+async def test_a_rare_word_is_sought_in_one_part_of_its_block(history):
+    await history.scan(*(record("C1", f"disk-{n:03}", message="open") for n in range(200)))
+    name = (await history.only(resource="disk-077")).id
+
+    async def parts(*asked):
+        def read(own):
+            return list(words.parts_with(own, asked, RANKS["high"], [name[:TOOL_PREFIX]]))
+
+        return await store.read(history.inst.database, "acme", read)
+
+    assert await parts("-077") == await parts("open", "077", "title") == [name[: TOOL_PREFIX + 1]]
+    assert await parts("open") == await parts("disk-") == [name[:TOOL_PREFIX]]
+    assert await parts("nowhere") == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_search_finds_what_reading_every_finding_would(history, seed):
+    chance, said = random.Random(seed), {}
+
+    def phrase():
+        return " ".join(f"w{chance.randrange(60)}" for _ in range(2))
+
+    for growth in (1, 30, 10, 0):  # the last scan only rewords
+        said |= {f"r{len(said) + n}": phrase() for n in range(growth)} or {"r0": phrase()}
+        await history.scan(*(record("C1", name, message=text) for name, text in said.items()))
+        for search in [
+            *chance.sample([*said, *said.values()], 2),
+            phrase()[:3],
+            f"c1 {said['r0']}",
+        ]:
+            expected = {
+                name
+                for name, text in said.items()
+                if all(word in f"c1 {name} {text}" for word in search.split())
+            }
+            assert {each.resource for each in await history.findings(search=search)} == expected
 
 
 async def test_words_follow_findings_that_change_or_are_deleted(stored):

@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("witnesses", _TEXT, nullable=False),
         sa.Column("place", sa.BigInteger, nullable=False),
         sa.Column("text", sa.BigInteger, nullable=False),
+        sa.Column("shelf", sa.BigInteger, nullable=False),
         sa.Column("severity", sa.SmallInteger, nullable=False),
         sa.Column("followed", sa.Boolean, nullable=False),
         sa.Column("first_seen", sa.Double, nullable=False),
@@ -36,19 +37,18 @@ def upgrade() -> None:
         sa.Column("message", _TEXT),
         sa.Column("reason", _TEXT),
         sa.Column("exception", _TEXT),
+        sa.Column("first_run", _TEXT),
+        sa.Column("first_exception", _TEXT),
         sa.Column("line", sa.Integer),
         sa.PrimaryKeyConstraint("tenant", "id"),
     )
-    op.create_index("findings_by_asset", "findings", ["tenant", "asset", "state", "severity", "id"])
-    op.create_index(
-        "findings_by_check", "findings", ["tenant", "check_id", "state", "severity", "id"]
-    )
+    op.create_index("findings_by_shelf", "findings", ["shelf", "id"])
+    op.create_index("findings_by_tool", "findings", ["shelf", "tool", "id"])
+    op.create_index("findings_by_check", "findings", ["shelf", "check_id", "id"])
+    op.create_index("findings_by_asset", "findings", ["shelf", "asset", "id"])
+    op.create_index("findings_by_region", "findings", ["shelf", "region", "id"])
     op.create_index("findings_by_age", "findings", ["tenant", "first_seen"])
-    op.create_index(
-        "findings_by_region", "findings", ["tenant", "region", "state", "severity", "id"]
-    )
-    op.create_index("findings_by_state", "findings", ["tenant", "state", "severity", "id"])
-    op.create_index("findings_by_tool", "findings", ["tenant", "tool", "state", "severity", "id"])
+    op.create_index("findings_by_run", "findings", ["tenant", "first_run"])
     op.create_table(
         "finding_words",
         sa.Column("tenant", _TEXT, nullable=False),
