@@ -22,6 +22,7 @@ class _Header(_Version):
 
 
 _FINDING = msgspec.json.Decoder(Finding, strict=False)  # over twice as fast as pydantic
+_QUOTED_VALUE = re.compile(r"^Invalid enum value .*(?= - at `)")
 _ESCAPED_NUL = re.compile(rb"(\\\\)|\\u0000")
 
 
@@ -83,7 +84,8 @@ def _refusing_damage(scan: Scan) -> Iterator[None]:
     try:
         yield
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise _damaged(scan, str(error)[:200]) from None
+        cause = _QUOTED_VALUE.sub("an unknown value", str(error))  # the cause is logged
+        raise _damaged(scan, cause[:200]) from None
 
 
 def _damaged(scan: Scan, cause: str) -> BadInput:

@@ -130,6 +130,14 @@ async def test_a_scan_without_the_artifact_found_nothing(tmp_path):
     assert (coverage, [finding async for finding in findings]) == (Coverage(), [])
 
 
+@pytest.mark.parametrize("field", ["severity", "status", "line", "frameworks"])
+async def test_damage_is_named_by_its_place_and_never_quoted(tmp_path, field):
+    line = json.dumps(RECORD | {field: "hunter2\n' - at `hunter2"})
+    with pytest.raises(BadInput, match=rf"at `\$\.{field}`$") as refusal:
+        await findings_in(tmp_path, f"{HEADER}{line}\n")
+    assert "hunter2" not in str(refusal.value)
+
+
 DAMAGED = {
     "empty": "",
     "blank header": "\n",
