@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -23,6 +24,7 @@ _FEW = 50  # accounts, each of which is then read by its range of ids
 _FEW_BRANCHES = 10
 _FEW_RECENT = 10_000
 _FEW_TEXTS = 2000
+_RANGES_AT_ONCE = 8
 _ROWS_PER_QUERY = 200  # reading this many findings costs about as much as one more query
 
 
@@ -172,29 +174,50 @@ def _read(
     room: int,
 ) -> list[Row]:
     """At least the first `room` rows after `start`."""
-    query = query.order_by(columns.id).limit(room)
     if blocks is not None and len(blocks) * _ROWS_PER_QUERY > bucket.size:
         blocks = None
-    if blocks is None and wanted.accounts is None:
-        return list(own.rows(query.where(columns.id > start)))
-    if blocks is None and len(bucket.accounts) > _FEW:
-        return list(own.among(query.where(columns.id > start), columns.account, bucket.accounts))
+    if blocks is None and not 0 < len(bucket.accounts) <= _FEW:
+        query = query.where(columns.id > start).order_by(columns.id).limit(room)
+        if wanted.accounts is None:
+            return list(own.rows(query))
+        return list(own.among(query, columns.account, bucket.accounts))
 
     accounts: dict[str, list[str]] = {}  # by prefix, which two of them may share
     for name in bucket.accounts:
         accounts.setdefault(identity.id_prefix(own.tenant, name), []).append(name)
-    if accounts:
-        query = query.where(columns.account.in_(sa.bindparam("accounts", expanding=True)))
     prefixes: Iterable[str] = sorted(accounts)
     if blocks is not None:
         own_blocks = (each for each in blocks if not accounts or _account_of(each) in accounts)
         prefixes = words.parts_with(own, wanted.words, bucket.severity, own_blocks)
-    query = query.where(columns.id > sa.bindparam("low"), columns.id < sa.bindparam("high"))
+    return _read_prefixes(own, query, prefixes, accounts, start, room)
+
+
+def _read_prefixes(
+    own: TenantStore,
+    query: Select,
+    prefixes: Iterable[str],
+    accounts: Mapping[str, list[str]],
+    start: str,
+    room: int,
+) -> list[Row]:
+    """Several to a query, as a union: for an OR, a planner may read all that lies between them."""
+    if accounts:
+        query = query.where(columns.account.in_(sa.bindparam("accounts", expanding=True)))
+
+    @cache
+    def union_of(count: int) -> sa.CompoundSelect[Any]:
+        ranges = (
+            query.where(columns.id > sa.bindparam(f"low{n}"), columns.id < sa.bindparam(f"high{n}"))
+            for n in range(count)
+        )
+        return sa.union_all(*ranges).order_by(columns.id).limit(room)
+
     rows: list[Row] = []
-    for prefix in prefixes:
-        if (high := prefix + "g") > start:
-            names = accounts.get(_account_of(prefix))
-            rows += own.rows(query, low=max(prefix, start), high=high, accounts=names)
+    for some in chunks((each for each in prefixes if each + "g" > start), _RANGES_AT_ONCE):
+        bounds = {f"low{n}": max(prefix, start) for n, prefix in enumerate(some)}
+        bounds |= {f"high{n}": prefix + "g" for n, prefix in enumerate(some)}
+        names = [name for prefix in some for name in accounts.get(_account_of(prefix), ())]
+        rows += own.rows(union_of(len(some)), accounts=names, **bounds)
         if len(rows) >= room:
             break
     return rows

@@ -52,7 +52,7 @@ class TenantStore:
     def join(self, query: Select, table: sa.Table, on: Condition) -> Select:
         return query.where(table.c.tenant == self.tenant, on)
 
-    def rows(self, query: Select, **parameters: Any) -> Sequence[Row]:
+    def rows(self, query: Select | sa.CompoundSelect[Any], **parameters: Any) -> Sequence[Row]:
         return self._sql.execute(query, parameters).all()
 
     def find(self, table: sa.Table, *conditions: Condition) -> Sequence[Row]:

@@ -72,6 +72,29 @@ async def test_paging_is_not_disturbed_by_scans(stored):
         await stored.findings(cursor="nonsense")
 
 
+@pytest.mark.parametrize("search", [None, "odd"])
+async def test_pages_over_more_accounts_than_one_query_reads(stored, monkeypatch, search):
+    monkeypatch.setattr(query, "_ROWS_PER_QUERY", 1)
+    names = [f"a{number}" for number in range(12)]
+    await stored.put_fleet({"accounts": [{"name": name, "provider": "custom"} for name in names]})
+    for name in names:
+        records = (record(f"C{n}", message="odd" if n % 2 else "even") for n in range(4))
+        await stored.scan(*records, account=name)
+    expected = [
+        each.id
+        for each in await stored.findings()
+        if each.account != "a0" and search in (None, each.message)
+    ]
+    assert len(expected) == (22 if search else 44)
+    for limit in (5, 100):
+        seen, cursor = [], None
+        while cursor or not seen:
+            asked = FindingQuery(account=names[1:], search=search, limit=limit, cursor=cursor)
+            page = await list_findings(stored.inst, OPERATOR, "acme", asked)
+            seen, cursor = seen + [each.id for each in page.items], page.next
+        assert seen == expected
+
+
 @pytest.mark.parametrize(
     ("names", "file"),
     [
