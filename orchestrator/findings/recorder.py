@@ -28,7 +28,7 @@ from orchestrator.supervisor import supervised
 from orchestrator.telemetry import lifecycle
 
 BATCH = 1000
-_RECORDS_HELD = 10_000  # a transaction starts once this many are in memory
+_RECORDS_HELD = 20_000  # a transaction starts once this many are in memory
 _READS_AT_ONCE = 16
 _SMALL_REPORT = 1000  # failing records; larger reports are read one at a time
 _LONGEST_REST = 2.0
