@@ -71,7 +71,8 @@ def every_unruly_tool_ended_as_it_must(found):
     for scan in found["scans"]:
         if scan["tool"] in workload.VICES and scan["run"] in second_runs:
             state, reason = workload.VICES[scan["tool"]]
-            if scan["state"] != state or (scan["reason"] != reason and scan["id"] not in touched):
+            struck = scan["id"] in touched or _struck_before_its_tool_started(found, scan)
+            if scan["state"] != state or (scan["reason"] != reason and not struck):
                 yield f"{scan['tool']} is {scan['state']}: {scan['reason']}: {scan['message']}"
 
 
@@ -190,6 +191,16 @@ def _touched(found):
             if (aimed and during) or _lost(fault, start - _SLACK, end):
                 yield each
                 break
+
+
+def _struck_before_its_tool_started(found, scan):
+    """The journal then lacks an attempt, and the scan ends with the fault on its runner."""
+    starts = sum(each["scan"] == scan["id"] for each in found["executions"])
+    return starts < scan["attempts"] and any(
+        fault["start"] - 0.1 <= scan["finished_at"] <= fault["end"] + _CATCHING_UP
+        for fault in found["faults"]
+        if fault["runners"]
+    )
 
 
 def _was_forgotten(found, row):

@@ -29,6 +29,31 @@ def test_a_seed_gives_one_plan_and_a_full_round_has_every_fault():
     assert set(full.faults) == {name for name in vars(Faults) if not name.startswith("_")}
 
 
+@pytest.mark.parametrize(
+    ("of_scan", "of_fault", "excused"),
+    [
+        ({}, {}, True),
+        ({"attempts": 0}, {}, False),
+        ({"state": "succeeded"}, {}, False),
+        ({"finished_at": 99}, {}, False),
+        ({"finished_at": 200}, {}, False),
+        ({}, {"runners": []}, False),
+    ],
+)
+def test_a_runner_killed_before_its_tool_starts_excuses_only_its_scans_reason(
+    of_scan, of_fault, excused
+):
+    scan = {"id": "second-0", "run": "second", "tool": "hangs", "attempts": 1, "finished_at": 101}
+    scan |= {"state": "failed", "reason": "runner_lost", "message": "signal 9"}
+    found = {
+        "accepted": {"unruly": ["first", "second"]},
+        "scans": [scan | of_scan],
+        "executions": [],
+        "faults": [{"start": 100, "end": 100, "runners": [7]} | of_fault],
+    }
+    assert (list(checks.every_unruly_tool_ended_as_it_must(found)) == []) is excused
+
+
 def first(found, table, **fields):
     return next(row for row in found[table] if fields.items() <= row.items())
 
