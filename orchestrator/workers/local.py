@@ -14,6 +14,7 @@ from orchestrator.workers.local_machine import Presence, machine_capacity
 from orchestrator.workers.local_runner import (
     STOPPED,
     LocalRunner,
+    clean_up_abandoned,
     clean_up_after,
     runner_environment,
 )
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from orchestrator.installation import Installation
 
 _REVIEW_INTERVAL = 0.5
+_SWEEP_INTERVAL = 5.0
 _STARTS_AT_ONCE = 16
 _SILENCE = 5.0  # how long we must see a worker missing: after Redis was away, all of them are
 _WORKER_LOST = Fault("worker_lost", "the worker that ran this scan is gone", "free")
@@ -55,8 +57,11 @@ class LocalExecutor:
 
     async def run(self) -> None:
         self._unexplained_since.clear()
-        review_at = 0.0
+        review_at = sweep_at = 0.0
         while True:
+            if time.monotonic() >= sweep_at:
+                await asyncio.to_thread(clean_up_abandoned)
+                sweep_at = time.monotonic() + _SWEEP_INTERVAL
             self._exit_to_settle.clear()
             await self._settle()
             if time.monotonic() >= review_at:

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from orchestrator.queue.records import Fault
@@ -19,7 +20,7 @@ from scanners.protocol import (
     URL_VARIABLE,
 )
 from scanners.runner.environment import NO_MACHINE_IDENTITY, ambient_variables, inherited
-from scanners.runner.folders import remove_workspaces, workspace_prefix
+from scanners.runner.folders import abandoned_workspaces, remove_workspaces, workspace_prefix
 from scanners.runner.orphans import kill_strays
 
 STOPPED = Fault("interrupted", "the runner was stopped", "free")
@@ -45,8 +46,18 @@ def runner_environment(url: str, batch: str, ambient_providers: Iterable[str]) -
 
 def clean_up_after(batch: str, session: int | None = None) -> None:
     """Do what a runner that was killed could not. It blocks."""
-    kill_strays(str(workspace_prefix(batch)), session)
-    remove_workspaces(batch)
+    _clean_up(workspace_prefix(batch), session)
+
+
+def clean_up_abandoned() -> None:
+    """For a runner whose worker died too: the queue may have forgotten its batch. It blocks."""
+    for workspace in abandoned_workspaces():
+        _clean_up(workspace, None)
+
+
+def _clean_up(prefix: Path, session: int | None) -> None:
+    kill_strays(str(prefix), session)
+    remove_workspaces(prefix)
 
 
 class LocalRunner:

@@ -1,13 +1,20 @@
 """Where a runner keeps its files, and how they go away."""
 
+import fcntl
 import os
+import re
 import shutil
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _IN_MEMORY = Path("/dev/shm")
 _LEAST_ROOM = 1024**2  # bytes
+_WORKSPACE = re.compile(r"scanfleet-b[0-9a-f]{16}-[a-z0-9_]{8}")
+_LOCK = "lock"  # a file, since NFS does not share the lock of a folder between machines
+_TIME_TO_LOCK = 10.0  # seconds for which a new workspace may have no lock yet
 
 
 def scratch_folder() -> Path:
@@ -21,9 +28,36 @@ def workspace_prefix(batch: str) -> Path:
     return scratch_folder().resolve() / f"scanfleet-{batch}-"
 
 
-def make_workspace(batch: str) -> Path:
+@contextmanager
+def workspace(batch: str) -> Iterator[Path]:
+    """It is locked for as long as its runner lives."""
     prefix = workspace_prefix(batch)
-    return Path(tempfile.mkdtemp(prefix=prefix.name, dir=prefix.parent))
+    folder = Path(tempfile.mkdtemp(prefix=prefix.name, dir=prefix.parent))
+    try:
+        with (folder / _LOCK).open("wb") as lock:
+            with suppress(OSError):  # where nothing can be locked, no workspace looks abandoned
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield folder
+    finally:
+        remove(folder)
+
+
+def abandoned_workspaces() -> list[Path]:
+    """Those of this user whose runner is dead."""
+    folders = scratch_folder().resolve().glob("scanfleet-b*")
+    return [each for each in folders if _WORKSPACE.fullmatch(each.name) and _is_abandoned(each)]
+
+
+def _is_abandoned(folder: Path) -> bool:
+    try:
+        status = folder.lstat()
+        if status.st_uid != os.geteuid() or time.time() - status.st_mtime < _TIME_TO_LOCK:
+            return False
+        with suppress(FileNotFoundError), (folder / _LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
 
 
 def is_full(folder: Path) -> bool:
@@ -43,10 +77,9 @@ def make_secrets_folder(attempt_folder: Path) -> Path:
     return Path(tempfile.mkdtemp(prefix=f"{attempt_folder.parent.name}-", dir=parent))
 
 
-def remove_workspaces(batch: str) -> None:
-    """Clean up after a runner that could not."""
-    prefix = workspace_prefix(batch)
-    for parent in (prefix.parent, _IN_MEMORY):
+def remove_workspaces(prefix: Path) -> None:
+    """Clean up after a runner that could not. Secrets go first: only a workspace leads to them."""
+    for parent in (_IN_MEMORY, prefix.parent):
         for folder in parent.glob(f"{prefix.name}*"):
             remove(folder)
 

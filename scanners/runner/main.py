@@ -66,11 +66,8 @@ def _run() -> tuple[int, str]:
     try:
         if pod_token:
             runner.open_session(Path(pod_token))
-        workspace = folders.make_workspace(batch)
-        try:
+        with folders.workspace(batch) as workspace:
             runner.run(workspace)
-        finally:
-            folders.remove(workspace)
     except Unreachable as error:
         return EXIT_UNREACHABLE, (
             f"the runner cannot reach the API at {url}: {error}. "

@@ -12,6 +12,7 @@ from orchestrator.storage.parsed_findings import read_findings
 from orchestrator.workers.batch_tokens import batch_token
 from orchestrator.workers.local import LocalExecutor
 from orchestrator.workers.local_machine import runners_for
+from orchestrator.workers.local_runner import clean_up_abandoned
 from orchestrator.workers.worker import working
 from scanners.protocol import PATIENCE_VARIABLE
 from tenants.model.fleet import Fleet
@@ -149,6 +150,24 @@ async def test_a_signalled_runner_takes_its_tool_along(installation, gate, numbe
         (scan,) = await finished_scans(installation, run)
     assert scan.state == "succeeded"
     assert [start["attempt"] for start in gate.starts()] == [1, attempt]
+
+
+async def test_only_a_dead_runners_workspace_is_swept(installation, gate, scratch):
+    dead, new = (scratch / f"scanfleet-b{digit * 16}-abcd_123" for digit in "01")
+    unrelated = scratch / "scanfleet-backup"
+    await submit(installation, fleet_of(gate.tool()))
+    async with local_worker(installation):
+        (start,) = await until(gate.starts)
+        (live,) = scratch.glob("scanfleet-b*")
+        for folder in (dead, new, unrelated):
+            folder.mkdir()
+        for folder in (dead, live, unrelated):
+            os.utime(folder, (0, 0))
+        clean_up_abandoned()
+        assert set(scratch.glob("scanfleet-b*")) == {live, new, unrelated}
+        assert probes.alive(start["pid"])
+        new.rmdir()
+        unrelated.rmdir()
 
 
 async def test_draining_costs_no_attempt(installation, gate):

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from scanners.runner.folders import make_secrets_folder
 from tests.support import probes
 from tests.support.redis_server import RedisServer
 from tests.support.runners import fleet_of
@@ -80,3 +81,29 @@ def test_nothing_outlives_a_killed_service_and_the_next_takes_over(
         all_gone([start["runner"], left_the_group])
     assert [start["attempt"] for start in gate.starts()] == [1, 1]
     assert list(scratch.iterdir()) == []
+
+
+def test_a_dead_runners_remains_go_though_the_queue_has_forgotten_its_batch(tmp_path, gate):
+    fleet = fleet_of(gate.tool_with_children())
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    env = {"TMPDIR": str(scratch)}
+    with (
+        RedisServer(tmp_path / "redis") as redis,
+        Service(tmp_path / "first", "--redis", redis.url, fleet=fleet, env=env) as service,
+    ):
+        service.post("/v1/tenants/acme/runs")
+        (start,) = until_sync(gate.starts)
+        os.kill(start["runner"], signal.SIGSTOP)  # so that it cannot clean up first
+        service.kill()
+        os.kill(start["runner"], signal.SIGKILL)
+    (workspace,) = scratch.glob("scanfleet-b*")
+    *_, left_the_group = gate.pids()
+    assert probes.alive(left_the_group)
+    secrets = make_secrets_folder(workspace / "1")
+    with (
+        RedisServer(tmp_path / "empty-redis") as redis,
+        Service(tmp_path / "second", "--redis", redis.url, fleet=fleet, env=env),
+    ):
+        until_sync(lambda: not workspace.exists())
+    assert not secrets.exists() and not probes.alive(left_the_group)
