@@ -35,13 +35,22 @@ def bring_loopback_up():
         fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sh22x", b"lo", _UP))
 
 
+def mount_own_shared_memory():
+    """A PostgreSQL that is killed leaves its segments there."""
+    _mount(Path("/dev/shm"), "mode=1777")
+
+
+def _mount(path, options):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", path], check=True)
+
+
 class Disk:
     """A small filesystem."""
 
     def __init__(self, path, megabytes):
         self.path = path
         path.mkdir()
-        self._mount(f"size={megabytes}m")
+        _mount(path, f"size={megabytes}m")
 
     @contextmanager
     def full(self):
@@ -62,14 +71,11 @@ class Disk:
     @contextmanager
     def detached(self):
         """What is left is a bare mount point: empty, and not writable."""
-        self._mount("ro")
+        _mount(self.path, "ro")
         try:
             yield
         finally:
             subprocess.run(["umount", "--lazy", self.path], check=True)
-
-    def _mount(self, options):
-        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", self.path], check=True)
 
 
 def processes():

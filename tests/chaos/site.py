@@ -89,6 +89,7 @@ class Site:
         self.cluster = None
         self._locks = {}
         sandbox.bring_loopback_up()
+        sandbox.mount_own_shared_memory()
         self.redis = ReplicatedRedis(folder)
         self.postgres = Postgres(folder).start()
         self.database_url = self.postgres.new_database()
